@@ -22,7 +22,7 @@ PUBLIC = {
 # From the top down. A part imports only from itself and from the layers below its own.
 LAYERS = [
     {"__init__"},
-    {"tl", "pl", "datasets"},
+    {"pp", "tl", "pl", "datasets"},
     {"get"},
     {"_store"},
     {"_inputs"},
@@ -30,6 +30,7 @@ LAYERS = [
     {"_diffusion"},
     {"_graph"},
     {"_parallel", "_docs"},
+    {"_log"},
 ]
 NUMERICS = {"_stats", "_transport", "_diffusion", "_graph", "_parallel"}
 DEFAULTS = {
