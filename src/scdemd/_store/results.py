@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ABSENT = object()
 
 
