@@ -11,6 +11,7 @@ from .columns import (
     sample_table,
 )
 from .coordinates import Coordinates, dense, read_coordinates
+from .design import build_design, check_design, read_donors
 from .graph import read_graph
 from .messages import lookup, quoted, warn
 from .options import (
@@ -24,7 +25,7 @@ from .options import (
     require_memory,
 )
 from .samples import ALL_DISTANCES, Samples, check_all_pairs, is_of_samples, read_samples, within_mask
-from .variables import as_names, build_design, check_design, read_donors, read_term
+from .variables import as_names, read_term
 
 __all__ = [
     "ALL_DISTANCES",

@@ -1,4 +1,4 @@
-"""Variables, covariates and donors: the design of a test over samples."""
+"""A column with one value per sample, as a quantity or as categories."""
 
 from __future__ import annotations
 
@@ -8,16 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._stats import Design
-from .columns import as_labels, as_numbers, as_text, read_per_sample, warn_of_lookalikes
+from .columns import as_labels, as_numbers, as_text, warn_of_lookalikes
 from .messages import lookup, quoted, warn
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-    from anndata import AnnData
-
-    from .columns import Labels
 
 
 @dataclass(frozen=True)
@@ -28,6 +23,8 @@ class Term:
     values: np.ndarray
     #: The categories; None for a quantity.
     levels: np.ndarray | None
+    #: Whether the categories have an order.
+    ordered: bool = False
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
         """Return the standardised quantity, or an indicator of each category present but the first."""
@@ -73,9 +70,9 @@ def _warn_if_ambiguous(name: str, column: pd.Series, levels: np.ndarray) -> None
         )
 
 
-def read_term(adata: AnnData, name: str, samples: Labels | None, ids: np.ndarray) -> Term:
-    """Read a column that has one value per sample, for the samples `ids`."""
-    column = read_per_sample(adata, name, samples).loc[ids]
+def read_term(column: pd.Series) -> Term:
+    """Read a named column that has one value per sample."""
+    name = str(column.name)
     if column.dtype.kind in "mM":
         column = (column - column.min()).dt.total_seconds()
     labels, numbers = as_labels(column), as_numbers(column)
@@ -84,51 +81,10 @@ def read_term(adata: AnnData, name: str, samples: Labels | None, ids: np.ndarray
     _warn_if_ambiguous(name, column, labels.names)
     if numbers is None:
         warn_of_lookalikes(labels.names, name)
-        return Term(name, np.where(labels.codes < 0, np.nan, labels.codes), labels.names)
+        ordered = bool(getattr(column.dtype, "ordered", False))
+        return Term(name, np.where(labels.codes < 0, np.nan, labels.codes), labels.names, ordered)
     if np.isinf(numbers).any():
         raise ValueError(
             f"adata.obs[{name!r}] has infinite values. Set them to NaN to leave those samples out."
         )
     return Term(name, numbers, None)
-
-
-def read_donors(adata: AnnData, donor_key: str | None, samples: Labels | None, ids: np.ndarray) -> np.ndarray:
-    """Return the code of each sample's donor, or -1. Without a key, each sample is its own."""
-    if donor_key is None:
-        return np.arange(len(ids))
-    donors = as_labels(read_per_sample(adata, donor_key, samples).loc[ids])
-    warn_of_lookalikes(donors.names, donor_key)
-    return donors.codes
-
-
-def check_design(name: str, design: Design, adjusted_for: Sequence[str]) -> None:
-    """Refuse a variable that cannot be tested."""
-    if design.basis.shape[1] == 0:
-        raise ValueError(
-            f"adata.obs[{name!r}] is fully confounded with {quoted(adjusted_for)}: they determine it, "
-            "so no test can tell its effect from theirs. Leave out a covariate, or add samples."
-        )
-    if design.df_residual < 1:
-        raise ValueError(
-            f"adata.obs[{name!r}]{' with the covariates' * bool(adjusted_for)} fits all {len(design)} "
-            "samples exactly, which leaves nothing to test against. Merge categories, store a quantity as "
-            "numbers, or add samples."
-        )
-
-
-def build_design(variable: Term, covariates: Sequence[Term], donors: np.ndarray) -> tuple[np.ndarray, Design]:
-    """Return the samples that have all values, and their design."""
-    missing = np.isnan([term.values for term in (variable, *covariates)]).any(axis=0) | (donors < 0)
-    rows = np.flatnonzero(~missing)
-    if len(np.unique(variable.values[rows])) < 2:
-        raise ValueError(
-            f"adata.obs[{variable.name!r}] has only one level among the {len(rows)} samples that have all "
-            "values. Choose a variable that differs between samples."
-        )
-    design = Design(
-        variable.columns(rows),
-        np.hstack([np.empty((len(rows), 0)), *(term.columns(rows) for term in covariates)]),
-        donors[rows],
-    )
-    check_design(variable.name, design, [term.name for term in covariates])
-    return rows, design

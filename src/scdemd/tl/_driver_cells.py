@@ -46,7 +46,8 @@ def _read_design(
     if samples.labels is None:
         raise ValueError("Samples given by `weights_key` have no variables in adata.obs. Use `sample_key`.")
     term, *others = (
-        _inputs.read_term(adata, name, samples.labels, samples.ids) for name in [variable, *covariates]
+        _inputs.read_term(_inputs.read_per_sample(adata, name, samples.labels).loc[samples.ids])
+        for name in [variable, *covariates]
     )
     term, donors = _signed(term, groups), _inputs.read_donors(adata, donor_key, samples.labels, samples.ids)
     rows, design = _inputs.build_design(term, others, donors)

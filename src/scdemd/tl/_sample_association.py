@@ -155,7 +155,10 @@ def sample_association(
     if not names:
         raise ValueError("`variables` is empty. Name one or more columns of adata.obs.")
     cohort = _read_cohort(adata, key)
-    terms = {name: _inputs.read_term(adata, name, cohort.labels, cohort.ids) for name in names + adjust_for}
+    terms = {
+        name: _inputs.read_term(_inputs.read_per_sample(adata, name, cohort.labels).loc[cohort.ids])
+        for name in names + adjust_for
+    }
     donors = _inputs.read_donors(adata, donor_key, cohort.labels, cohort.ids)
     others = [terms[name] for name in adjust_for]
     designs = {name: _inputs.build_design(terms[name], others, donors) for name in names}
