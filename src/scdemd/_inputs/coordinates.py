@@ -101,8 +101,11 @@ def check_finite(x: np.ndarray, where: str) -> None:
 
 
 def digest(x: np.ndarray) -> int:
-    """Return a checksum that changes when the rows of a matrix are reordered or recomputed."""
-    return zlib.crc32(np.ascontiguousarray(x[:, [0, -1]], np.float32))
+    """Return a checksum that changes with any value of a matrix, and with the order of its rows."""
+    checksum = 0
+    for rows in ranges(len(x), 16384):
+        checksum = zlib.crc32(np.ascontiguousarray(x[rows], np.float32), checksum)
+    return checksum
 
 
 def read_coordinates(

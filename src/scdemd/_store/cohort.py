@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from .._inputs import Samples, quoted, warn
-from .._inputs.coordinates import digest, raw_coordinates
+from .._inputs.coordinates import raw_coordinates
 from .._inputs.samples import masked, reread_samples
+from .results import coordinates_checksum
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -107,11 +108,11 @@ def current_samples(adata: AnnData, result: Result) -> Samples:
 
 
 def load_coordinates(adata: AnnData, result: Result) -> np.ndarray:
-    """Return the coordinates that a result was computed from; refuse if its cells now have others."""
+    """Return the coordinates that a result was computed from; refuse if they are no longer those."""
     key = result["params"]["use_rep"]
     if key != "X" and key not in adata.obsm:
         raise result.stale(f"adata.obsm[{key!r}] is gone")
     x, where = raw_coordinates(adata, key, result["params"].get("n_pcs"))
-    if "digest" in result and digest(x) != result["digest"] and _current(adata, result)[1]:
-        raise result.stale(f"{where} has changed")
+    if "digest" in result and coordinates_checksum(x, result["format_version"]) != result["digest"]:
+        raise result.stale(f"{where} has changed, or its cells were removed or reordered")
     return x

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 
 from .._inputs import check_adata, is_of_samples, quoted
 from .._inputs.coordinates import dense, digest
@@ -61,7 +62,7 @@ class Result(Mapping[str, Any]):
             for name, checksum in self["fields"][slot].items():
                 if name not in getattr(adata, slot):
                     raise self.stale(f"adata.{slot}[{name!r}] is gone")
-                if _checksum(adata, slot, name) != checksum:
+                if _checksum(adata, slot, name, self["format_version"]) != checksum:
                     raise self.stale(f"the cells were reordered, or adata.{slot}[{name!r}] has changed")
 
 
@@ -69,10 +70,24 @@ def _is_result(value: Any) -> bool:
     return isinstance(value, Mapping) and "format_version" in value and "tool" in value
 
 
-def _checksum(adata: AnnData, slot: str, name: str) -> int:
+def coordinates_checksum(x: np.ndarray, version: int) -> int:
+    """Return the checksum that a format stores. Format 1 covered the first and the last column."""
+    return digest(x[:, [0, -1]] if version == 1 else x)
+
+
+def _graph_checksum(graph: sparse.csr_array, version: int) -> int:
+    """Return a checksum of edges and weights, in any order within a row. Format 1 covered their number."""
+    if version == 1:
+        return zlib.crc32(graph.indptr.astype(np.int64))
+    bits = graph.data.astype(np.float32, copy=False).view(np.uint32)
+    odd = 2 * np.arange(graph.shape[1], dtype=np.uint32) + 1
+    return zlib.crc32(sparse.csr_array((bits, graph.indices, graph.indptr), graph.shape) @ odd)
+
+
+def _checksum(adata: AnnData, slot: str, name: str, version: int = FORMAT_VERSION) -> int:
     if slot == "obsp":
-        return zlib.crc32(read_pairs(adata, name).indptr.astype(np.int64))
-    return digest(dense(adata.obsm[name], name)) if slot == "obsm" else 0
+        return _graph_checksum(read_pairs(adata, name), version)
+    return coordinates_checksum(dense(adata.obsm[name], name), version) if slot == "obsm" else 0
 
 
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
