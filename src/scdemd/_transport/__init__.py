@@ -1,31 +1,33 @@
 """Optimal transport on a learned manifold: distances between samples, and adaptation of batches."""
 
-from .barycentric import adapt_barycentrically
-from .clouds import MAX_LANDMARKS, bin_cells
-from .distances import MAX_SAMPLES, Comparison
+from .adapt import adapt, adapt_onto
+from .clouds import MAX_LANDMARKS
+from .distances import MAX_SAMPLES, Comparison, compare_samples
 from .labels import transfer_labels
 from .manifolds import Manifold, ManifoldName
+from .options import AdaptOptions, DistanceOptions, MappingName
 from .plans import Adaptation, between_cells, glued
-from .smooth import adapt_smoothly
 from .solvers import Solver, SolverName
-from .space import Roads, Space, learn_space
+from .space import GeodesicGraph, Space
 
 __all__ = [
     "MAX_LANDMARKS",
     "MAX_SAMPLES",
+    "AdaptOptions",
     "Adaptation",
     "Comparison",
+    "DistanceOptions",
+    "GeodesicGraph",
     "Manifold",
     "ManifoldName",
-    "Roads",
+    "MappingName",
     "Solver",
     "SolverName",
     "Space",
-    "adapt_barycentrically",
-    "adapt_smoothly",
+    "adapt",
+    "adapt_onto",
     "between_cells",
-    "bin_cells",
+    "compare_samples",
     "glued",
-    "learn_space",
     "transfer_labels",
 ]

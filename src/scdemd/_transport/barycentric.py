@@ -1,4 +1,4 @@
-"""Adaptation as in the talk: one pooled graph, one plan per batch, and each cell sent to its barycentre."""
+"""Lahav and Talmon's adaptation: one pooled graph, one plan per batch, each cell sent to its barycentre."""
 
 from __future__ import annotations
 
@@ -8,32 +8,26 @@ import numpy as np
 from scipy import sparse
 
 from .._parallel import thread_map
-from .clouds import Cloud, Ground, bin_cells, landmarks_of, pooled
+from .clouds import Cloud, GroundCost, bin_cells, landmarks_of, pooled
 from .plans import Adaptation, thinned
 from .solvers import FULL_MATCH, Gaussian, local_cost
 from .space import learn_space
 
 if TYPE_CHECKING:
-    from .manifolds import Manifold
-    from .solvers import Solver
+    from .options import AdaptOptions
 
 #: A cell that sends less than this share of its mass has no barycentre, and stays.
 _NONE = 1e-6
 
 
 def adapt_barycentrically(
-    x: np.ndarray,
-    batches: sparse.csr_array,
-    reference: int,
-    manifold: Manifold,
-    solver: Solver,
-    n_landmarks: int | None,
-    rng: np.random.Generator,
+    x: np.ndarray, batches: sparse.csr_array, reference: int, options: AdaptOptions, rng: np.random.Generator
 ) -> Adaptation:
     """Send the cells of each batch to `diag(gamma 1)^-1 gamma Y`, where `Y` are the reference's."""
+    manifold, solver = options.manifold, options.solver
     space = learn_space(x, manifold, rng)
-    bins = bin_cells(space, batches, batches.shape[0] - 1, n_landmarks, rng)
-    ground, home = Ground.of(space, 2), batches[[reference]]
+    bins = bin_cells(space, batches, batches.shape[0] - 1, options.n_landmarks, rng)
+    ground, home = GroundCost.of(space, 2), batches[[reference]]
     target = Cloud.of(space, bins, home)
     ends = pooled(x[home.indices], landmarks_of(bins, home), home.data)
     displacement, matched, landmarks = np.zeros(x.shape), np.ones(len(x)), np.zeros(len(x), np.int32)

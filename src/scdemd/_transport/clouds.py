@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 #: The most points on one side of a dense problem, which then takes about half a gigabyte.
 MAX_LANDMARKS = 3000
+#: With fewer, pooling changes the order of the distances.
 _MIN_LANDMARKS = 300
 #: The entries of all cost matrices together that count as a small job: some seconds of solving.
 _BUDGET = 100_000_000
@@ -36,11 +37,11 @@ class Cloud(Points):
         landmarks, coords = landmarks_of(bins, measure), space.coords[measure.indices]
         mass = np.bincount(landmarks, measure.data)
         means = pooled(coords, landmarks, measure.data)
-        if space.roads is None:
+        if space.graph is None:
             return cls(mass / mass.sum(), means)
         by_centrality = np.argsort(np.square(coords - means[landmarks]).sum(axis=1), kind="stable")
         central = by_centrality[np.unique(landmarks[by_centrality], return_index=True)[1]]
-        return cls(mass / mass.sum(), means, space.roads.nodes[measure.indices[central]])
+        return cls(mass / mass.sum(), means, space.graph.nodes[measure.indices[central]])
 
 
 def landmarks_of(bins: np.ndarray, measure: sparse.csr_array) -> np.ndarray:
@@ -57,7 +58,7 @@ def pooled(values: np.ndarray, landmarks: np.ndarray, mass: np.ndarray) -> np.nd
 def bin_cells(
     space: Space, measures: sparse.csr_array, n_plans: int, n_landmarks: int | None, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a bin for each cell: its own if no sample has more than `n_landmarks`, else a k-means list.
+    """Return a bin for each cell: its own if no sample has more than `n_landmarks`, else a k-means cluster.
 
     All samples share the bins, so that two like samples are pooled alike.
     """
@@ -71,17 +72,17 @@ def bin_cells(
 
 
 @dataclass(frozen=True)
-class Ground:
+class GroundCost:
     """The cost of moving mass: a power of the distance along `paths`, or of the straight one without them."""
 
     power: int
     paths: np.ndarray | None
 
     @classmethod
-    def of(cls, space: Space, power: int) -> Ground:
+    def of(cls, space: Space, power: int) -> GroundCost:
         """Return the ground cost of a space."""
         return cls(
-            power, None if space.roads is None else shortest_paths(space.roads.edges, space.roads.lengths)
+            power, None if space.graph is None else shortest_paths(space.graph.edges, space.graph.lengths)
         )
 
     def cost(self, source: Cloud, target: Cloud) -> np.ndarray:

@@ -9,18 +9,22 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from .._parallel import block_iter, ranges, thread_map
-from .clouds import Cloud, Ground, landmarks_of
+from .clouds import Cloud, GroundCost, bin_cells, landmarks_of
 from .plans import between_cells, thinned
 from .solvers import Gaussian, Solver
+from .space import learn_space
 
 if TYPE_CHECKING:
     from distributed import Client
     from scipy import sparse
 
+    from .options import DistanceOptions
     from .space import Space
 
 #: The work grows with the square of this; at the limit it takes hours.
 MAX_SAMPLES = 2000
+#: A dense problem takes about 60 bytes per entry, and those in flight stay within 4 GB.
+_ENTRIES_IN_FLIGHT = 4e9 / 60
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,11 @@ class Comparison:
     bins: np.ndarray
     #: Samples by cells; each row sums to 1.
     measures: sparse.csr_array
-    power: int
-    solver: Solver
+    options: DistanceOptions
 
     def _summary(self, sample: int) -> Cloud | Gaussian:
         measure = self.measures[[sample]]
-        if self.solver.name == "gaussian":
+        if self.options.solver.name == "gaussian":
             mass = measure.data.astype(np.float64)
             return Gaussian.fit(self.space.coords[measure.indices], mass / mass.sum())
         return Cloud.of(self.space, self.bins, measure)
@@ -45,11 +48,14 @@ class Comparison:
         """Return the sample-by-sample distances."""
         n = self.measures.shape[0]
         pairs = np.column_stack(np.triu_indices(n, 1)).astype(np.int32)
-        shared = thread_map(self._summary, range(n)), Ground.of(self.space, self.power), self.solver
+        shared = (
+            thread_map(self._summary, range(n)),
+            GroundCost.of(self.space, self.options.manifold.power),
+            self.options.solver,
+        )
         blocks = [pairs[rows] for rows in ranges(len(pairs), n // 2)]
-        # A dense problem takes about 60 bytes per entry: those in flight stay within 4 GB.
         side = min(np.diff(self.measures.indptr).max(), self.bins[self.measures.indices].max() + 1)
-        most = max(1, int(4e9 / 60 / float(side) ** 2))
+        most = max(1, int(_ENTRIES_IN_FLIGHT / float(side) ** 2))
         solved = block_iter(_solve, shared, blocks, client=client, progress="pairs", max_threads=most)
         return squareform(np.concatenate(list(solved)))
 
@@ -57,13 +63,29 @@ class Comparison:
         """Return the plan between the cells that two samples weigh."""
         measures = self.measures[[source]], self.measures[[target]]
         clouds = [Cloud.of(self.space, self.bins, measure) for measure in measures]
-        plan = self.solver.plan(clouds[0], clouds[1], Ground.of(self.space, self.power).cost(*clouds))
+        plan = self.options.solver.plan(
+            clouds[0], clouds[1], GroundCost.of(self.space, self.options.manifold.power).cost(*clouds)
+        )
         return between_cells(
             thinned(plan), *((landmarks_of(self.bins, side), side.data) for side in measures)
         )
 
 
-def _solve(shared: tuple[list, Ground, Solver], pairs: np.ndarray) -> np.ndarray:
+def compare_samples(
+    x: np.ndarray,
+    measures: sparse.csr_array,
+    options: DistanceOptions,
+    rng: np.random.Generator,
+    client: Client | None = None,
+) -> tuple[Comparison, np.ndarray]:
+    """Learn the manifold of the cells `x`, pool them, and return that with the distances of all pairs."""
+    n, space = measures.shape[0], learn_space(x, options.manifold, rng)
+    bins = bin_cells(space, measures, n * (n - 1) // 2, options.n_landmarks, rng)
+    comparison = Comparison(space, bins, measures, options)
+    return comparison, comparison.distances(client)
+
+
+def _solve(shared: tuple[list, GroundCost, Solver], pairs: np.ndarray) -> np.ndarray:
     samples, ground, solver = shared
 
     def distance(source: Cloud, target: Cloud) -> float:

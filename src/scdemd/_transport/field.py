@@ -15,14 +15,23 @@ from .solvers import FULL_MATCH, Points, Solver, local_cost
 if TYPE_CHECKING:
     from .manifolds import Manifold
 
-#: Rounds of matching: free, and then without the landmarks that strayed.
+#: Rounds of matching: free, and then without the landmarks that are outliers.
 _ROUNDS = 4, 3
 #: A landmark's displacement is averaged over about this many others.
 _SMOOTHING = 6
 #: Where less than this share finds a counterpart, a neighbourhood follows the batch's common shift.
 _FOUND = 0.05
-#: The number of source landmarks that compete for each one of the target.
-_RIVALS = 12
+#: The number of source landmarks landing near one of the target whose residuals are compared.
+_ARRIVALS = 12
+#: A neighbourhood with a smaller share of inliers is an outlying population, and not a noisy edge.
+_INLIER_SHARE = 0.4
+#: The batch effect is this quantile of the squared displacements, so most of a batch may be outliers.
+_EFFECT_QUANTILE = 1 / 3
+#: A squared residual is an outlier's when it passes the shortest to the same place by these multiples of
+#: the local cost and of that shortest one: two populations then land on one.
+_COLLISION = 1 / 2, 1 / 4
+#: It is also when it passes these multiples of the local cost and of the batch effect.
+_OVERREACH = 2, 4
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,8 @@ def soft_neighbors(squared: np.ndarray, k: int, mass: np.ndarray | float = 1.0) 
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _switch(value: np.ndarray, threshold: float | np.ndarray, sharpness: int) -> np.ndarray:
-    """Rise from 0 to 1 as `value` passes `threshold`."""
+def _hill(value: np.ndarray, threshold: float | np.ndarray, sharpness: int) -> np.ndarray:
+    """Return Hill's function, which rises from 0 to 1 as `value` passes `threshold`."""
     return 1 - 1 / (1 + np.minimum(value / threshold, 1e6) ** sharpness)
 
 
@@ -100,44 +109,46 @@ class Matcher:
         sides = Points(self.source.mass, ours), Points(self.target.mass, theirs)
         return self.solver.plan(*sides, cost, local), baseline
 
-    def step(self, displacement: np.ndarray, entitled: np.ndarray) -> Field:
+    def step(self, displacement: np.ndarray, inliers: np.ndarray) -> Field:
         """Solve once, and average the landmarks' steps, each weighted by its matched mass."""
         plan, (full, start) = self._solve(displacement)
         sent = plan.sum(axis=1)
         steps = plan @ self.target.coords / sent[:, None] - start
-        share = np.minimum(sent / full, 1) * entitled + 1e-100
+        share = np.minimum(sent / full, 1) * inliers + 1e-100
         common = np.average(steps, axis=0, weights=share * self.source.mass)
         found = self.smoother @ share
         proposal = self.smoother @ (share[:, None] * steps) / found[:, None]
-        trust = _switch(found, _FOUND, 2) * _switch(self.smoother @ entitled, 0.4, 4)
+        trust = _hill(found, _FOUND, 2) * _hill(self.smoother @ inliers, _INLIER_SHARE, 4)
         matched = np.minimum(trust * share / FULL_MATCH, 1)
         return Field(common + trust[:, None] * (proposal - common), plan, matched, proposal)
 
-    def settle(self, shift: np.ndarray, entitled: np.ndarray, rounds: int) -> Field:
+    def iterate(self, shift: np.ndarray, inliers: np.ndarray, rounds: int) -> Field:
         """Repeat the step, starting from a translation."""
-        field = self.step(np.broadcast_to(shift, self.source.coords.shape), entitled)
+        field = self.step(np.broadcast_to(shift, self.source.coords.shape), inliers)
         for _ in range(rounds - 1):
-            field = self.step(field.displacement, entitled)
+            field = self.step(field.displacement, inliers)
         return field
 
-    def entitlement(self, field: Field, shift: np.ndarray, unmoved: np.ndarray) -> np.ndarray:
+    def inlier_weights(self, field: Field, shift: np.ndarray, unmoved: np.ndarray) -> np.ndarray:
         """Return about 0 for landmarks that were drawn onto another population.
 
-        Their detour from the common shift is far longer than that of others to the same counterparts,
+        Their residual from the common shift is far longer than that of others to the same counterparts,
         or out of all proportion to the batch effect, which is what two thirds of the batch move at least.
         """
-        detour = np.square(field.proposal - shift).sum(axis=1)
+        residual = np.square(field.proposal - shift).sum(axis=1)
         landed = squared_distances(self.target.coords, self.source.coords + field.displacement)
-        least = np.where(landed <= kth_smallest(landed, _RIVALS - 1)[:, None], detour, np.inf).min(axis=1)
-        rival = field.plan @ least / field.plan.sum(axis=1)
-        intrudes = _switch((detour - rival).clip(0), self.local / 2 + rival / 4, 4)
-        batch_effect = np.quantile(np.square(field.displacement - unmoved).sum(axis=1), 1 / 3)
-        strays = _switch(detour, 2 * self.local + 4 * batch_effect, 6)
-        return (1 - intrudes) * (1 - strays)
+        least = np.where(landed <= kth_smallest(landed, _ARRIVALS - 1)[:, None], residual, np.inf).min(axis=1)
+        shortest = field.plan @ least / field.plan.sum(axis=1)
+        collides = _hill(
+            (residual - shortest).clip(0), _COLLISION[0] * self.local + _COLLISION[1] * shortest, 4
+        )
+        batch_effect = np.quantile(np.square(field.displacement - unmoved).sum(axis=1), _EFFECT_QUANTILE)
+        overreaches = _hill(residual, _OVERREACH[0] * self.local + _OVERREACH[1] * batch_effect, 6)
+        return (1 - collides) * (1 - overreaches)
 
     def fit(self, shift: np.ndarray, unmoved: np.ndarray) -> Field:
-        """Match freely, see which landmarks had no right to their counterparts, and match without them."""
-        free = self.settle(shift, np.ones(len(self.source.mass)), _ROUNDS[0])
+        """Match freely, find the outliers among the displacements, and match without them."""
+        free = self.iterate(shift, np.ones(len(self.source.mass)), _ROUNDS[0])
         if self.solver.name != "unbalanced":
             return free
-        return self.settle(shift, self.entitlement(free, shift, unmoved), _ROUNDS[1])
+        return self.iterate(shift, self.inlier_weights(free, shift, unmoved), _ROUNDS[1])

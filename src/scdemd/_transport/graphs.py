@@ -10,17 +10,20 @@ from scipy.sparse.csgraph import connected_components
 
 from .._graph import Neighbors, gaussian_kernel, nearest_neighbors
 
+#: A link between batches is as strong as this quantile of the edges, so that a walk crosses it freely.
+_LINK_QUANTILE = 0.9
+
 
 @dataclass(frozen=True)
 class Graph:
-    """Each point's nearest neighbours, and the further edges that make one piece of them."""
+    """Each point's nearest neighbours, and the further edges that make one component of them."""
 
     points: np.ndarray
     neighbors: Neighbors
     #: Edges by two ends: the neighbours' row by row, then links between batches, then bridges.
     edges: np.ndarray
-    #: The piece that each point was in, before the pieces were bridged.
-    pieces: np.ndarray
+    #: The component that each point was in, before the components were bridged.
+    components: np.ndarray
 
     def lengths(self) -> np.ndarray:
         """Return the length of each edge."""
@@ -30,8 +33,8 @@ class Graph:
     def affinities(self) -> sparse.csr_array:
         """Return the adaptive Gaussian kernel, with links as close neighbours and bridges as the farthest."""
         weights, further = gaussian_kernel(self.neighbors), self.edges[self.neighbors.indices.size :]
-        is_link = self.pieces[further[:, 0]] == self.pieces[further[:, 1]]
-        strengths = np.where(is_link, np.quantile(weights.data, 0.9), weights.data.min())
+        is_link = self.components[further[:, 0]] == self.components[further[:, 1]]
+        strengths = np.where(is_link, np.quantile(weights.data, _LINK_QUANTILE), weights.data.min())
         added = sparse.csr_array((strengths, tuple(further.T)), shape=weights.shape, dtype=np.float32)
         return weights.maximum(added.maximum(added.T))
 
@@ -51,22 +54,22 @@ def kth_smallest(values: np.ndarray, k: int) -> np.ndarray:
 
 
 def _bridged(points: np.ndarray, neighbors: Neighbors, links: np.ndarray) -> Graph:
-    """Grow the first piece by the shortest edge to another, until there is no other (Prim's algorithm)."""
+    """Grow the first component by the shortest edge to another, until none is left (Prim's algorithm)."""
     n, k = neighbors.indices.shape
     edges = [np.column_stack([np.repeat(np.arange(n), k), neighbors.indices.ravel()]), links]
     adjacency = sparse.csr_array((np.ones(n * k + len(links)), tuple(np.vstack(edges).T)), shape=(n, n))
-    n_pieces, pieces = connected_components(adjacency, directed=False)
+    n_components, components = connected_components(adjacency, directed=False)
     gaps, ends = np.full(n, np.inf), np.zeros(n, int)
     joined, newest = np.zeros(n, bool), 0
-    for _ in range(n_pieces - 1):
-        members = np.flatnonzero(pieces == pieces[newest])
+    for _ in range(n_components - 1):
+        members = np.flatnonzero(components == components[newest])
         joined[members] = True
         squared = squared_distances(points, points[members])
         ends = np.where(squared.min(axis=1) < gaps, members[squared.argmin(axis=1)], ends)
         gaps = np.where(joined, np.inf, np.minimum(gaps, squared.min(axis=1)))
         newest = int(gaps.argmin())
         edges.append(np.array([[newest, ends[newest]]]))
-    return Graph(points, neighbors, np.vstack(edges), pieces)
+    return Graph(points, neighbors, np.vstack(edges), components)
 
 
 def pooled_graph(points: np.ndarray, k: int, rng: np.random.Generator) -> Graph:

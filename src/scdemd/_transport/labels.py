@@ -7,6 +7,7 @@ from scipy import sparse
 
 from .._graph import nearest_in
 
+#: scanpy's neighbourhood size, which `scanpy.tl.ingest` also votes with.
 _VOTERS = 15
 
 

@@ -14,8 +14,11 @@ from .paths import shortest_paths
 
 ManifoldName = Literal["diffusion", "geodesic", "ltsa", "lle", "laplacian", "euclidean"]
 
+#: Enough coordinates to tell the cell types of a tissue apart; later ones hardly add to a distance.
 _N_COMPS = 20
-#: A gap between a graph's pieces counts as at most this much slower to cross than the slowest piece.
+#: The share of a neighbourhood's variance that its tangent plane must hold; the rest counts as noise.
+_TANGENT_VARIANCE = 0.9
+#: A gap between a graph's components counts as at most this much slower to cross than the slowest component.
 _SLOWER = 8
 
 
@@ -68,7 +71,7 @@ def _spectrum(graph: Graph, n_comps: int, anisotropy: float) -> tuple[np.ndarray
 
 def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None) -> np.ndarray:
     """Return the map at one time, or else the one whose squared distances are summed over all times."""
-    n_bridges = min(graph.pieces.max(), _N_COMPS)  # each takes up a component
+    n_bridges = min(graph.components.max(), _N_COMPS)  # each takes up an eigenvector
     values, vectors = _spectrum(graph, n_comps or _N_COMPS + n_bridges, anisotropy=1)
     values = np.abs(values).clip(max=1 - 1e-12)
     if time:
@@ -87,11 +90,11 @@ def _isomap(graph: Graph, n_comps: int) -> np.ndarray:
 
 
 def _intrinsic_dimension(graph: Graph) -> int:
-    """Return the number of directions that hold 90% of a typical neighbourhood's variance."""
+    """Return the number of directions that hold most of a typical neighbourhood's variance."""
     patches = graph.points[graph.neighbors.indices]
     variances = np.square(np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), compute_uv=False))
     held = np.median(variances.cumsum(axis=1), axis=0)
-    return int(np.searchsorted(held, 0.9 * held[-1])) + 1
+    return int(np.searchsorted(held, _TANGENT_VARIANCE * held[-1])) + 1
 
 
 def _ltsa(points: np.ndarray, neighbors: np.ndarray, n_comps: int) -> np.ndarray:
@@ -113,15 +116,15 @@ def _ltsa(points: np.ndarray, neighbors: np.ndarray, n_comps: int) -> np.ndarray
 
 
 def _locally_linear(graph: Graph, name: str, n_comps: int) -> np.ndarray:
-    """Return LTSA or LLE coordinates. They cannot relate a graph's pieces, so ISOMAP places those."""
+    """Return LTSA or LLE coordinates. They cannot relate a graph's components, so ISOMAP places those."""
     from sklearn.manifold import locally_linear_embedding
 
     k = graph.neighbors.indices.shape[1]
     n_comps = max(1, min(n_comps, graph.points.shape[1], k - 2))
     coords = _isomap(graph, n_comps)
     lengths = graph.lengths()
-    for piece in np.unique(graph.pieces):
-        inside = graph.pieces == piece
+    for component in np.unique(graph.components):
+        inside = graph.components == component
         if inside.sum() <= max(k, n_comps + 2):
             continue
         points, whitened = graph.points[inside].astype(np.float64), np.zeros_like(coords)

@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from .._parallel import kernel, ranges, thread_map
 
+#: Targets relaxed together: a few vector registers of float32.
 _LANES = 64
 
 

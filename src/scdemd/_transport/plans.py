@@ -20,6 +20,11 @@ class Adaptation:
     #: For each batch, the plan from its landmarks to the reference's.
     plans: list[sparse.csr_array]
 
+    def without_first(self, n: int) -> Adaptation:
+        """Drop the first batch, whose `n` cells come first."""
+        per_cell = self.displacement, self.matched, self.coords, self.landmarks
+        return Adaptation(*(values[n:] for values in per_cell), plans=self.plans[1:])
+
 
 def thinned(plan: np.ndarray, least: float = 1e-8) -> sparse.csr_array:
     """Return a plan with the same row sums, without the entries below this share of their row's largest."""
@@ -27,10 +32,10 @@ def thinned(plan: np.ndarray, least: float = 1e-8) -> sparse.csr_array:
     return sparse.csr_array(kept * (plan.sum(axis=1) / kept.sum(axis=1).clip(1e-300))[:, None])
 
 
-def _line_up(
+def _north_west_corner(
     groups: np.ndarray, mass: np.ndarray, other_groups: np.ndarray, other_mass: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pair two lists whose groups have equal masses, each group in order (the north-west corner rule)."""
+    """Pair two clusters whose groups have equal masses, each group in order (the north-west corner rule)."""
     totals = np.bincount(groups, mass, minlength=other_groups.max() + 1)
 
     def laid_out(group: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,9 +70,9 @@ def between_cells(
     shape = len(source[0]), len(target[0])
     if not flows.nnz:
         return sparse.csr_array(shape)
-    leaving, senders, sent = _line_up(flows.row, flows.data, *source)
-    arriving, receivers, received = _line_up(flows.col, flows.data, *target)
-    out, into, mass = _line_up(leaving, sent, arriving, received)
+    leaving, senders, sent = _north_west_corner(flows.row, flows.data, *source)
+    arriving, receivers, received = _north_west_corner(flows.col, flows.data, *target)
+    out, into, mass = _north_west_corner(leaving, sent, arriving, received)
     return sparse.csr_array((mass, (senders[out], receivers[into])), shape=shape)
 
 

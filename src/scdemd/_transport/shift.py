@@ -12,8 +12,14 @@ from .graphs import squared_distances
 if TYPE_CHECKING:
     from .solvers import Points
 
+#: Steps from each start. The matching that follows refines the shift, so a rough one will do.
 _STEPS = 8
+#: Coarse clusters a side. Each pair of them gives a start, in case the compositions differ.
 _CLUSTERS = 3
+#: How fast a pair loses weight when either point has a closer partner, per radius.
+_MUTUALITY = 4
+#: A squared step below this share of the radius changes no pairing.
+_CONVERGED = 1e-3
 #: How strongly a shorter translation is preferred among those that fit about as well.
 _PRIOR = 0.2
 
@@ -24,13 +30,13 @@ def _refine(source: Points, target: Points, shift: np.ndarray, radius: float) ->
         squared = squared_distances(source.coords + shift, target.coords)
         forward, backward = squared.argmin(axis=1), squared.argmin(axis=0)
         ahead, behind = squared[np.arange(len(forward)), forward], squared[backward, np.arange(len(backward))]
-        push = source.mass * np.exp(4 * (behind[forward] - ahead) / radius)
-        pull = target.mass * np.exp(4 * (ahead[backward] - behind) / radius)
+        push = source.mass * np.exp(_MUTUALITY * (behind[forward] - ahead) / radius)
+        pull = target.mass * np.exp(_MUTUALITY * (ahead[backward] - behind) / radius)
         total = push @ (target.coords[forward] - source.coords) + pull @ (
             target.coords - source.coords[backward]
         )
         shift, before = (total / (push.sum() + pull.sum())).astype(np.float32), shift
-        if np.square(shift - before).sum() < 1e-3 * radius:
+        if np.square(shift - before).sum() < _CONVERGED * radius:
             break
     return source.mass @ np.exp(-ahead / radius) + target.mass @ np.exp(-behind / radius), shift
 

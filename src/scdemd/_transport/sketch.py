@@ -12,6 +12,16 @@ from .solvers import Points
 
 #: A landmark is the mean of at least this many cells.
 _AVERAGED = 12
+#: A landmark's radius holds this share of the cells: about a small cell type.
+_RADIUS_SHARE = 0.03
+#: Cells from which the radius is estimated, and those of them at which the dimension is.
+_SUBSAMPLE, _PROBES = 1000, 150
+#: With fewer cells, the growth of neighbourhoods says nothing of the dimension.
+_FEWEST_FOR_DIMENSION = 50
+#: Bounds of `2 / dimension`. From five dimensions on, neighbours are as far as a batch effect is long.
+_GROWTH = 2 / 5, 4 / 3
+#: In few dimensions, the reach is that of a neighbourhood with this many times the points.
+_WIDER = 30
 
 
 @dataclass(frozen=True)
@@ -21,7 +31,7 @@ class Sketch:
     origin: np.ndarray
     points: Points
     labels: np.ndarray
-    #: Typical squared distance from a landmark to the nearest 3% of the cells.
+    #: Typical squared distance from a landmark to the nearest `_RADIUS_SHARE` of the cells.
     radius: float
     #: The factor on squared distances between neighbours that makes up for a low dimension.
     widening: float
@@ -34,23 +44,23 @@ def _widening(cells: np.ndarray) -> float:
     closer, and a reach in their units would span no batch effect. The squared distance to the k-th
     neighbour grows as `k ** (2 / dimension)`.
     """
-    squared = np.sort(squared_distances(cells[:150], cells), axis=1)
-    near, far = squared[:, 2:7:4].T if len(cells) >= 50 else np.zeros((2, 0))
+    squared = np.sort(squared_distances(cells[:_PROBES], cells), axis=1)
+    near, far = squared[:, 2:7:4].T if len(cells) >= _FEWEST_FOR_DIMENSION else np.zeros((2, 0))
     if not (distinct := near > 1e-6 * squared.mean()).any():
         return 1.0
     growth = np.median(np.log(far[distinct] / near[distinct])) / np.log(3)
-    return float(30 ** (np.clip(growth, 2 / 5, 4 / 3) - 2 / 5))
+    return float(_WIDER ** (np.clip(growth, *_GROWTH) - _GROWTH[0]))
 
 
 def sketch(x: np.ndarray, n_landmarks: int, rng: np.random.Generator) -> Sketch:
     """Pool the cells of one batch."""
     origin = np.median(x[:: len(x) // 512 + 1], axis=0)
     x = x - origin
-    lists = kmeans(x, n_landmarks, rng, n_iter=3)
-    sizes = np.bincount(lists.labels)
+    clusters = kmeans(x, n_landmarks, rng, n_iter=3)
+    sizes = np.bincount(clusters.labels)
     k = min(_AVERAGED, 1 + len(x) // 10)
-    centres, few = lists.centres, sizes < k
+    centres, few = clusters.centres, sizes < k
     centres[few] = x[squared_distances(centres[few], x).argpartition(k - 1)[:, :k]].mean(axis=1)
-    some = x[rng.choice(len(x), min(len(x), 1000), replace=False)]
-    radius = np.median(kth_smallest(squared_distances(centres, some), max(k, int(0.03 * len(some)))))
-    return Sketch(origin, Points(sizes / len(x), centres), lists.labels, float(radius), _widening(some))
+    some = x[rng.choice(len(x), min(len(x), _SUBSAMPLE), replace=False)]
+    radius = np.median(kth_smallest(squared_distances(centres, some), max(k, int(_RADIUS_SHARE * len(some)))))
+    return Sketch(origin, Points(sizes / len(x), centres), clusters.labels, float(radius), _widening(some))

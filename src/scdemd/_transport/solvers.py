@@ -11,14 +11,20 @@ from .graphs import kth_smallest
 
 SolverName = Literal["exact", "sinkhorn", "gaussian", "unbalanced"]
 
+#: Entropic widths: nearly exact for "sinkhorn"; for "unbalanced", a blur over a few neighbours.
 _EPSILON = {"sinkhorn": 0.01, "unbalanced": 0.7}
 #: Costs are cut off at this many entropic widths, where the kernel is negligible and far from underflow.
 _WIDTHS = 150
+#: POT's own cap is reached near 2,000 points a side; these are never reached by a sound problem.
 _MAX_PIVOTS = 2_000_000_000
 _MAX_SCALINGS = 20_000
 #: Price of the marginals' divergence, and the largest gap that is free of charge, both in local costs.
 _RIGIDITY = 0.5
 _REACH = 6.0
+#: The mean over this many closest counterparts is the gap of a point; one alone is too noisy.
+_CLOSEST = 3
+#: The rank of the neighbour whose cost is the local one.
+_LOCAL_RANK = 5
 #: Under relaxed marginals, other cells of the same kind take about this share of what exact copies do.
 FULL_MATCH = 0.6
 
@@ -89,8 +95,8 @@ class Solver:
 
 
 def local_cost(*within: np.ndarray) -> float:
-    """Return the typical cost from a point to its fifth neighbour, given the costs within each side."""
-    typical = np.mean([np.median(kth_smallest(cost, 5)) for cost in within])
+    """Return the typical cost from a point to a near neighbour, given the costs within each side."""
+    typical = np.mean([np.median(kth_smallest(cost, _LOCAL_RANK)) for cost in within])
     return float(max(typical, 1e-6 * max(cost.mean() for cost in within), 1e-30))
 
 
@@ -103,7 +109,10 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 
 def _exact(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the plan and the dual potentials' sum."""
+    """Return the optimal plan, and the sum `u_i + v_j` of the dual potentials.
+
+    Minimises `<C, P>` over `P >= 0` with `P 1 = a` and `P^T 1 = b`, by the network simplex.
+    """
     import ot
 
     scale = cost.max() or 1.0  # the simplex has an absolute tolerance
@@ -114,7 +123,11 @@ def _exact(a: np.ndarray, b: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _sinkhorn(a: np.ndarray, b: np.ndarray, cost: np.ndarray, epsilon: float) -> np.ndarray:
-    """Return the entropic plan. Taking the exact potentials off the cost keeps it from underflowing."""
+    """Return the entropic plan (Cuturi, 2013).
+
+    Minimises `<C, P> + w sum(P log P)` under the same marginals, with `w = epsilon * a^T C b`. Taking the
+    exact potentials off `C` changes that by a constant, and keeps `exp(-C / w)` from underflowing.
+    """
     import ot
 
     width = epsilon * (a @ cost @ b) or 1.0
@@ -131,13 +144,15 @@ def _sinkhorn(a: np.ndarray, b: np.ndarray, cost: np.ndarray, epsilon: float) ->
 def _unbalanced(a: np.ndarray, b: np.ndarray, cost: np.ndarray, epsilon: float) -> np.ndarray:
     """Return the entropic plan with relaxed marginals, for a cost in units of the local one.
 
-    Each point is spared half the cost of its closest counterparts. Points that are each other's closest
+    Minimises `<C', P> + epsilon KL(P | a b^T) + rho KL(P 1 | a) + rho KL(P^T 1 | b)` (Chizat, Peyre,
+    Schmitzer and Vialard, 2018), with `rho = _RIGIDITY` and `C'_ij = C_ij - (g_i + g_j) / 2`. The gap `g` is
+    a point's mean cost to its closest counterparts, at most `_REACH`. Points that are each other's closest
     then match across a gap up to the reach, while a point whose counterparts have closer ones does not.
     """
     import ot
 
     def gaps(rows: np.ndarray) -> np.ndarray:
-        k = min(3, rows.shape[1])
+        k = min(_CLOSEST, rows.shape[1])
         return np.partition(rows, k - 1, axis=1)[:, :k].mean(axis=1).clip(max=_REACH)
 
     reduced = cost - (gaps(cost)[:, None] + gaps(cost.T)) / 2

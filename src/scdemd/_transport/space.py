@@ -16,12 +16,16 @@ if TYPE_CHECKING:
 
 #: Up to this many distinct cells, the manifold is learned on the cells; beyond, on k-means centres.
 MAX_NODES = 2000
+#: A cell between nodes is rebuilt from this many: about the dimension of a cell type.
 _ANCHORS = 8
+#: The ridge of those weights over the Gram matrix's trace, as in scikit-learn's LLE.
 _RIDGE = 1e-3
+#: Cells per node that k-means sees; more hardly move the centres.
+_CELLS_PER_NODE = 16
 
 
 @dataclass(frozen=True)
-class Roads:
+class GeodesicGraph:
     """A graph's edges and their lengths, and each cell's closest node."""
 
     edges: np.ndarray
@@ -34,10 +38,10 @@ class Space:
     """Cells in learned coordinates."""
 
     coords: np.ndarray
-    #: The piece of the graph that each cell is in.
-    pieces: np.ndarray | None = None
+    #: The component of the graph that each cell is in.
+    components: np.ndarray | None = None
     #: Where distances run along the graph; without it, they are straight lines in `coords`.
-    roads: Roads | None = None
+    graph: GeodesicGraph | None = None
 
 
 @kernel
@@ -89,7 +93,7 @@ def learn_space(
     if on_cells := len(x) <= max_nodes:
         points, nodes = np.unique(x, axis=0, return_inverse=True)
     else:
-        points = kmeans(x[rng.permutation(len(x))[: 16 * max_nodes]], max_nodes, rng).centres
+        points = kmeans(x[rng.permutation(len(x))[: _CELLS_PER_NODE * max_nodes]], max_nodes, rng).centres
         anchors = nearest_in(points, x, _ANCHORS, rng).indices
         nodes = anchors[:, 0]
     if len(points) == 1:
@@ -101,5 +105,5 @@ def learn_space(
     else:
         coords = np.zeros((len(x), values.shape[1]), np.float32)
         over_rows(_interpolate, len(x), x, points, anchors, values, coords)
-    roads = Roads(graph.edges.astype(np.int32), graph.lengths(), nodes.astype(np.int32))
-    return Space(coords, graph.pieces[nodes], roads if manifold.name == "geodesic" else None)
+    paths = GeodesicGraph(graph.edges.astype(np.int32), graph.lengths(), nodes.astype(np.int32))
+    return Space(coords, graph.components[nodes], paths if manifold.name == "geodesic" else None)

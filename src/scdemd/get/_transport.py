@@ -12,6 +12,7 @@ from .. import _inputs, _store, _transport
 from .._docs import shared_docs
 from .._inputs.columns import as_text
 from .._parallel import threads
+from .._store.transport import load_comparison, load_plan
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -31,27 +32,11 @@ def _stored_plan(
     result: _store.Result, batches: _inputs.Samples, source: int, target: int
 ) -> sparse.csr_array:
     """Return an adaptation's plan. One between two moved batches leads through the reference."""
-    plans, starts, landmarks = sparse.csr_array(result["plans"]), result["plan_rows"], result["landmarks"]
-    out, back = (plans[starts[at] : starts[at + 1]] for at in (source, target))
+    out, back, landmarks = load_plan(result, source), load_plan(result, target), result["landmarks"]
     home = list(batches.ids).index(result["params"]["reference"])
     plan = out if target == home else back.T if source == home else _transport.glued(out, back)
     sides = batches.measures[[source]], batches.measures[[target]]
     return _transport.between_cells(plan, *((landmarks[side.indices], side.data) for side in sides))
-
-
-def _solved_plan(
-    adata: AnnData, result: _store.Result, samples: _inputs.Samples, source: int, target: int
-) -> sparse.csr_array:
-    """Solve a pair of samples again, as all pairs' plans would be too large to keep."""
-    params, [name] = result["params"], result["fields"]["obsm"]
-    roads = _transport.Roads(**result["roads"]) if "roads" in result else None
-    space = _transport.Space(_inputs.dense(adata.obsm[name], name), roads=roads)
-    power = _transport.Manifold(params["manifold"]).power
-    solver = _transport.Solver(params["solver"], params.get("epsilon"))
-    with threads():
-        return _transport.Comparison(space, result["bins"], samples.measures, power, solver).plan(
-            source, target
-        )
 
 
 def read_plan(adata: AnnData, source: Any, target: Any, key: str) -> CellPlan:
@@ -69,9 +54,11 @@ def read_plan(adata: AnnData, source: Any, target: Any, key: str) -> CellPlan:
     for name in names:
         _inputs.lookup(name, ids, f"the {'batches' if is_adaptation else 'samples'} of adata.uns[{key!r}]")
     pair = [ids.index(name) for name in names]
-    plan = (
-        _stored_plan(result, samples, *pair) if is_adaptation else _solved_plan(adata, result, samples, *pair)
-    )
+    if is_adaptation:
+        plan = _stored_plan(result, samples, *pair)
+    else:
+        with threads():  # all pairs' plans would be too large to keep, so this one is solved again
+            plan = load_comparison(adata, result, samples.measures).plan(*pair)
 
     labels, flows = samples.labels, plan.tocoo()
     cells = [

@@ -8,8 +8,10 @@ import numpy as np
 
 from .. import _inputs, _store, _transport
 from .._docs import shared_docs
+from .._log import step
 from .._parallel import threads
-from ._manifold_options import check_not_overwritten, for_all_cells, read_method
+from .._store.transport import distance_options, for_all_cells, pack_comparison
+from ._manifold_options import check_method, check_not_overwritten
 from ._pieces import warn_if_separate
 
 if TYPE_CHECKING:
@@ -94,7 +96,7 @@ def manifold_emd(
         **{"n_pcs": n_pcs, "n_neighbors": n_neighbors, "n_comps": n_comps, "diffusion_time": diffusion_time},
         **{"epsilon": epsilon, "n_landmarks": n_landmarks},
     }
-    learner, method = read_method(params, ("exact", "sinkhorn", "gaussian"))
+    check_method(params, ("exact", "sinkhorn", "gaussian"))
     _inputs.check_n_jobs(n_jobs)
     samples = _inputs.read_samples(adata, sample_key, weights_key, mask_obs)
     n, cells = len(samples.ids), samples.cells
@@ -103,30 +105,25 @@ def manifold_emd(
             f"{n:,} samples make {n * (n - 1) // 2:,} transport problems; the limit is "
             f"{_transport.MAX_SAMPLES:,} samples. Use scdemd.tl.diffusion_emd."
         )
-    measures = samples.measures[:, cells]
+    measures, options, rng = samples.measures[:, cells], distance_options(params), _inputs.read_rng(rng)
 
-    rng = _inputs.read_rng(rng)
     with threads(n_jobs):
         coordinates = _inputs.read_coordinates(adata, use_rep, n_pcs, cells)
         check_not_overwritten(coordinates.key, coords_key := f"X_{key_added}_coords")
-        space = _transport.learn_space(coordinates.values, learner, rng)
-        if space.pieces is not None:
-            warn_if_separate(samples.ids, measures, space.pieces)
-        bins = _transport.bin_cells(space, measures, n * (n - 1) // 2, n_landmarks, rng)
-        distances = _transport.Comparison(space, bins, measures, learner.power, method).distances(client)
-    unit = coordinates.scale if learner.keeps_lengths else 1.0
+        with step(f"computing the transport between {n:,} samples"):
+            comparison, distances = _transport.compare_samples(
+                coordinates.values, measures, options, rng, client
+            )
+    if comparison.space.components is not None:
+        warn_if_separate(samples.ids, measures, comparison.space.components)
+
+    unit = coordinates.scale if options.manifold.keeps_lengths else 1.0
     values = {
         **_store.describe_cohort(adata, samples),
         "digest": coordinates.digest,
         "distances": unit * distances,
-        "bins": for_all_cells(bins, cells, -1),
-        "roads": space.roads
-        and {
-            "edges": space.roads.edges,
-            "lengths": unit * space.roads.lengths,
-            "nodes": for_all_cells(space.roads.nodes, cells, -1),
-        },
+        **pack_comparison(comparison, cells, unit),
     }
-    obsm = {coords_key: for_all_cells(unit * space.coords, cells)}
+    obsm = {coords_key: for_all_cells(unit * comparison.space.coords, cells)}
     params["use_rep"] = coordinates.key
     return _store.save(adata, key_added, "manifold_emd", params, values, obsm=obsm, copy=copy)

@@ -1,10 +1,8 @@
-"""What the two tools of transport on a manifold share: their options, and the learned coordinates."""
+"""The checks that the two tools of transport on a manifold share."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, get_args
-
-import numpy as np
 
 from .. import _inputs, _transport
 
@@ -12,10 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Collection
 
 
-def read_method(
-    params: dict[str, Any], solvers: Collection[str]
-) -> tuple[_transport.Manifold, _transport.Solver]:
-    """Check the options among a tool's parameters, and return the manifold and the solver that they name."""
+def check_method(params: dict[str, Any], solvers: Collection[str]) -> None:
+    """Check the options of the manifold and of the solver among a tool's parameters."""
     manifold, solver = params["manifold"], params["solver"]
     _inputs.check_choice("manifold", manifold, get_args(_transport.ManifoldName))
     _inputs.check_choice("solver", solver, solvers)
@@ -35,10 +31,6 @@ def read_method(
     ):
         if params[name] is not None and not applies:
             raise ValueError(f"`{name}` has no meaning with {choice}={params[choice]!r}. Leave it out.")
-    return (
-        _transport.Manifold(manifold, params["n_neighbors"] - 1, params["n_comps"], params["diffusion_time"]),
-        _transport.Solver(solver, params["epsilon"]),
-    )
 
 
 def check_not_overwritten(use_rep: str, *written: str) -> None:
@@ -47,12 +39,3 @@ def check_not_overwritten(use_rep: str, *written: str) -> None:
         raise ValueError(
             f"The result would overwrite its own input, {use_rep!r}. Choose another `key_added`."
         )
-
-
-def for_all_cells(values: np.ndarray, cells: np.ndarray, fill: float = np.nan) -> np.ndarray:
-    """Give the rows of the cells in a mask their places among all cells."""
-    if cells.all():
-        return values
-    out = np.full((len(cells), *values.shape[1:]), fill, values.dtype)
-    out[cells] = values
-    return out

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from .. import _inputs, _store, _transport
 from .._docs import shared_docs
 from .._inputs.columns import as_text
 from .._inputs.coordinates import raw_coordinates
 from .._inputs.samples import TINY, from_labels
+from .._log import step
 from .._parallel import threads
-from ._manifold_options import check_not_overwritten, for_all_cells, read_method
+from .._store.transport import adapt_options, for_all_cells, pack_adaptation
+from ._manifold_options import check_method, check_not_overwritten
 
 if TYPE_CHECKING:
     from anndata import AnnData
-
-_MAPPINGS = {"smooth": _transport.adapt_smoothly, "barycentric": _transport.adapt_barycentrically}
 
 
 def _read_batches(adata: AnnData, key: str, reference: Any) -> tuple[_inputs.Samples, int]:
@@ -68,7 +67,7 @@ def manifold_ot_adapt(
     labels_key: str | None = None,
     manifold: _transport.ManifoldName = "geodesic",
     solver: _transport.SolverName = "unbalanced",
-    mapping: Literal["smooth", "barycentric"] = "smooth",
+    mapping: _transport.MappingName = "smooth",
     use_rep: str | None = None,
     n_pcs: int | None = None,
     n_neighbors: int = 15,
@@ -140,21 +139,22 @@ def manifold_ot_adapt(
         **{"mapping": mapping, "n_pcs": n_pcs, "n_neighbors": n_neighbors, "n_comps": n_comps},
         **{"diffusion_time": diffusion_time, "epsilon": epsilon, "n_landmarks": n_landmarks},
     }
-    learner, method = read_method(params, get_args(_transport.SolverName))
-    _inputs.check_choice("mapping", mapping, _MAPPINGS)
+    check_method(params, get_args(_transport.SolverName))
+    _inputs.check_choice("mapping", mapping, get_args(_transport.MappingName))
     _inputs.check_n_jobs(n_jobs)
     batches, home = _read_batches(adata, batch_key, reference)
     cells = batches.cells
     if labels_key is not None:
         labels, known = _read_known_labels(adata, labels_key, batches, home)
 
-    rng = _inputs.read_rng(rng)
+    options, rng = adapt_options(params), _inputs.read_rng(rng)
     with threads(n_jobs):
         coordinates = _inputs.read_coordinates(adata, use_rep, n_pcs, cells)
         check_not_overwritten(coordinates.key, f"X_{key_added}", f"X_{key_added}_coords")
         x, measures = coordinates.values, batches.measures[:, cells]
         _inputs.require_memory(5 * x.nbytes, f"Adapting {len(x):,} cells", "Lower `n_pcs`.")
-        moved = _MAPPINGS[mapping](x, measures, home, learner, method, n_landmarks, rng)
+        with step(f"adapting {len(batches.ids):,} batches"):
+            moved = _transport.adapt(x, measures, home, options, rng)
         obs: dict[str, Any] = {f"{key_added}_matched": for_all_cells(moved.matched, cells)}
         if labels_key is not None:
             codes, votes = _transport.transfer_labels(x + moved.displacement, known[cells], rng)
@@ -166,14 +166,12 @@ def manifold_ot_adapt(
     original = raw_coordinates(adata, coordinates.key, n_pcs)[0]
     adapted = original.astype(np.promote_types(original.dtype, np.float32), order="C")
     adapted += for_all_cells(moved.displacement, cells, 0) * coordinates.scale
-    unit = coordinates.scale if learner.keeps_lengths else 1.0
+    unit = coordinates.scale if options.manifold.keeps_lengths else 1.0
     obsm = {f"X_{key_added}": adapted, f"X_{key_added}_coords": for_all_cells(unit * moved.coords, cells)}
     values = {
         **_store.describe_cohort(adata, batches),
         "digest": coordinates.digest,
-        "landmarks": for_all_cells(moved.landmarks, cells, -1),
-        "plans": sparse.csr_matrix(sparse.vstack(moved.plans)),
-        "plan_rows": np.cumsum([0, *(plan.shape[0] for plan in moved.plans)]),
+        **pack_adaptation(moved, cells),
     }
     params |= {"reference": batches.ids[home], "use_rep": coordinates.key}
     return _store.save(adata, key_added, "manifold_ot_adapt", params, values, obs=obs, obsm=obsm, copy=copy)
