@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 
@@ -11,6 +12,18 @@ def dense_walk(graph, anisotropy=1.0):
     scale = kernel.sum(axis=1) ** -anisotropy
     kernel *= np.outer(scale, scale)
     return kernel / kernel.sum(axis=1, keepdims=True)
+
+
+def diffused(graph, measures, t, anisotropy=1.0):
+    """The rows of `measures` after `t` single steps, in plain scipy."""
+    kernel = graph.astype(float) + sparse.eye_array(graph.shape[0])
+    scale = sparse.diags_array(np.ravel(kernel.sum(axis=1)) ** -anisotropy)
+    kernel = scale @ kernel @ scale
+    walk = sparse.diags_array(1 / np.ravel(kernel.sum(axis=1))) @ kernel
+    measures = measures.toarray() if sparse.issparse(measures) else measures
+    for _ in range(t):
+        measures = measures @ walk
+    return measures
 
 
 def dense_demd(graph, measures, max_scale, alpha=0.25, anisotropy=1.0):

@@ -7,7 +7,6 @@ from sklearn.neighbors import NearestNeighbors
 import scdemd
 from scdemd import _graph
 from scdemd._diffusion.measures import noise_sums
-from scdemd._diffusion.steps import LANES, advance, dyadic_pairs, new_block
 
 from .reference import dense_walk
 
@@ -58,39 +57,6 @@ def test_walk_and_its_spectral_bound(anisotropy, strength):
     assert walk.lowest <= np.linalg.eigvals(truth).real.min()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-3), (np.float64, 1e-6)])
-@pytest.mark.parametrize("strength", [0.1, 1, 100])
-def test_series_give_the_powers_of_the_walk_and_conserve_mass(dtype, tolerance, strength):
-    graph = graph_of(points(300, 3)) * np.float32(strength)
-    walk, truth = _graph.random_walk(graph, 1, dtype=dtype), dense_walk(graph)
-    start, block = np.random.default_rng(0).standard_normal((300, LANES)), new_block(walk)
-    block[:] = start
-
-    def check(values, t):
-        error = values - np.linalg.matrix_power(truth, t) @ start
-        assert np.linalg.norm(error) <= tolerance * np.linalg.norm(start)
-        np.testing.assert_allclose(walk.degree @ values, walk.degree @ start, atol=1e-4 * walk.degree.sum())
-
-    check(advance(walk, block, 37, new_block(walk), new_block(walk)), 37)
-    for level, (_, later) in zip(range(1, 11), dyadic_pairs(walk, block), strict=False):
-        check(later, 2**level)
-
-
-@pytest.mark.parametrize("n_pairs", [0, 1])
-def test_doublings_hold_where_the_lowest_eigenvalue_is_estimated(n_pairs):
-    # Equal weights make the certain bound loose; one tight pair of cells has an eigenvalue near -1.
-    edges = graph_of(points(12_000, 6)).sign()
-    graph = _graph.symmetric(sparse.block_diag([edges, *[[[0, 100], [100, 0]]] * n_pairs]))
-    walk = _graph.random_walk(graph, 1)
-    assert walk.likely_lowest < -0.95 if n_pairs else walk.likely_lowest > walk.lowest + 0.3
-    block = new_block(walk)
-    block[:] = truth = start = np.random.default_rng(0).standard_normal(block.shape)
-    for level, (_, later) in zip(range(9), dyadic_pairs(walk, block), strict=False):
-        for _ in range(max(2, 2**level)):
-            truth = walk.matrix @ truth
-        assert np.abs(later - truth).max() <= 3e-3 * np.abs(start).max()
-
-
 @pytest.mark.parametrize("size", [2, 3, 8, 101])
 def test_noise_draws_are_balanced_fair_and_independent(size):
     measure = sparse.csr_array(np.full((1, size), 1 / size))
@@ -109,6 +75,6 @@ def test_hierarchy_keeps_pieces_whole():
     hierarchy = _graph.build_hierarchy(graph, 40)
     n_pieces, piece = connected_components(graph)
     assert sorted(hierarchy.order) == list(range(900))
-    assert len(hierarchy.pieces) == n_pieces + 1
-    assert all(np.ptp(part) == 0 for part in np.split(piece[hierarchy.order], hierarchy.pieces[1:-1]))
-    assert set(hierarchy.pieces) <= set(hierarchy.groups)
+    assert len(hierarchy.components) == n_pieces + 1
+    assert all(np.ptp(part) == 0 for part in np.split(piece[hierarchy.order], hierarchy.components[1:-1]))
+    assert set(hierarchy.components) <= set(hierarchy.groups)

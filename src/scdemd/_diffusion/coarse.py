@@ -10,7 +10,6 @@ import numpy as np
 from scipy import linalg
 
 from .._parallel import kernel, over_rows, ranges, thread_map
-from .steps import LANES
 
 if TYPE_CHECKING:
     from .._graph import Hierarchy, Walk
@@ -30,7 +29,7 @@ def _group_of(groups: np.ndarray) -> np.ndarray:
 class Masses:
     """Rows of mass per group: as they are in the groups that keep theirs, and as a spectrum in the others."""
 
-    still: np.ndarray
+    isolated: np.ndarray
     spectrum: np.ndarray
 
 
@@ -42,7 +41,7 @@ class Coarse:
     """
 
     groups: np.ndarray
-    moving: np.ndarray
+    connected: np.ndarray
     root_mass: np.ndarray
     #: The share of each mode that is left one lag after the start, and after each further lag.
     values: np.ndarray
@@ -56,8 +55,8 @@ class Coarse:
 
     def expand(self, mass: np.ndarray) -> Masses:
         """Expand rows of mass per group, or stacks of such rows, in the eigenvectors."""
-        spectrum = np.tensordot(mass[..., self.moving] / self.root_mass, self.vectors, 1)
-        return Masses(np.delete(mass, self.moving, axis=-1), spectrum)
+        spectrum = np.tensordot(mass[..., self.connected] / self.root_mass, self.vectors, 1)
+        return Masses(np.delete(mass, self.connected, axis=-1), spectrum)
 
     def response(self, masses: Masses, gains: np.ndarray, at: np.ndarray | None = None) -> np.ndarray:
         """Apply a function of the operator, whose `gains` are its values at 1 and at `values`.
@@ -65,8 +64,8 @@ class Coarse:
         The result is the mass in the groups `at` (by default all), which has one row per stack.
         """
         at = np.arange(len(self.groups) - 1) if at is None else at
-        slot = np.searchsorted(self.moving, at)
-        moves, out = np.append(self.moving, -1)[slot] == at, np.zeros((), np.float32)
+        slot = np.searchsorted(self.connected, at)
+        moves, out = np.append(self.connected, -1)[slot] == at, np.zeros((), np.float32)
         if moves.any():
             # The eigenvalues rise, so the modes that have died out come first.
             live, slots = slice(np.argmax(np.abs(gains[1:]) > 1e-7), None), slot * moves
@@ -74,23 +73,12 @@ class Coarse:
             out = (spectrum @ self.vectors[slots, live].mT) * self.root_mass[slots][..., None, :]
         if moves.all():
             return out
-        still = np.take_along_axis(masses.still, ((at - slot) * ~moves)[..., None, :], axis=-1)
-        return np.where(moves[..., None, :], out, still * np.float32(gains[0]))
+        isolated = np.take_along_axis(masses.isolated, ((at - slot) * ~moves)[..., None, :], axis=-1)
+        return np.where(moves[..., None, :], out, isolated * np.float32(gains[0]))
 
     def power(self, lags: int) -> np.ndarray:
         """Return the gains of `lags` further lags."""
         return np.append(1.0, self.decay) ** float(lags)
-
-
-@kernel
-def pool(x: np.ndarray, degree: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Sum a block of densities to mass, as lanes by groups."""
-    out = np.zeros((len(groups) - 1, LANES), x.dtype)
-    for group in range(len(groups) - 1):
-        for cell in range(groups[group], groups[group + 1]):
-            for lane in range(x.shape[1]):
-                out[group, lane] += x[cell, lane] * degree[cell]
-    return out.T
 
 
 @kernel
@@ -149,21 +137,21 @@ def _visits(
 def mixes_groups(walk: Walk, hierarchy: Hierarchy, lag: int, rng: np.random.Generator) -> bool:
     """Tell whether most walks leave their group within `lag` steps, as the operator needs."""
     start, end = _visits(walk, hierarchy.groups, lag, 1, 2048, rng)
-    is_piece = np.isin(hierarchy.groups[:-1], hierarchy.pieces) & np.isin(
-        hierarchy.groups[1:], hierarchy.pieces
+    is_component = np.isin(hierarchy.groups[:-1], hierarchy.components) & np.isin(
+        hierarchy.groups[1:], hierarchy.components
     )
-    return bool(np.mean((start == end) & ~is_piece[start]) <= _STAYING)
+    return bool(np.mean((start == end) & ~is_component[start]) <= _STAYING)
 
 
 def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Generator) -> Coarse:
     """Estimate the operator for `lag` steps from random walks."""
     n_pairs = max(_STEPS_PER_CELL * len(walk.degree) // lag, _PAIRS_PER_GROUP * min(len(groups), 1024))
     visits = _visits(walk, groups, lag, 2**_LEVELS, n_pairs // 2**_LEVELS, rng)
-    is_moving = (
+    is_connected = (
         np.bincount(visits[:, (visits != visits[0]).any(axis=0)].ravel(), minlength=len(groups) - 1) > 0
     )
-    size = np.count_nonzero(is_moving) + 1
-    visits = np.where(is_moving, np.cumsum(is_moving), 0)[visits]
+    size = np.count_nonzero(is_connected) + 1
+    visits = np.where(is_connected, np.cumsum(is_connected), 0)[visits]
 
     def count(lags: int) -> np.ndarray:
         pairs = (visits[:-lags] * size + visits[lags:]).ravel()
@@ -192,4 +180,4 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
         decay[slow] = np.maximum(later / correlation[slow], 0) ** 0.5**level
         correlation[slow] = later
     decay = np.clip(decay, values, values**0.25)
-    return Coarse(groups, np.flatnonzero(is_moving), root_mass.astype(np.float32), values, decay, vectors)
+    return Coarse(groups, np.flatnonzero(is_connected), root_mass.astype(np.float32), values, decay, vectors)

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._graph import Hierarchy, Walk, among_some, build_hierarchy, diameter, random_walk
-from .._parallel import kernel
-from .coarse import Coarse, coarse_operator, mixes_groups, pool
-from .measures import canonical_order, mixtures, on_rows
-from .scales import Scales, band_norms, fine_bands, top_scale
-from .steps import LANES
+from .._graph import Hierarchy, build_hierarchy, diameter, subgraph
+from .coarse import Coarse, coarse_operator, mixes_groups
+from .measures import canonical_order
+from .operator import Diffusion
+from .scales import Scales, top_scale
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -30,6 +29,18 @@ _POOLING_LOSS = 0.1
 _PAIRS = 6
 _UNIFORM = 0.2
 _FINE_SHARE = 0.75
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of :func:`scdemd.tl.diffusion_emd` that apply once there is a graph."""
+
+    anisotropy: float = 1.0
+    alpha: float = 0.25
+    max_scale: int | None = None
+    debias: bool = True
+    exact: bool = False
+    pairwise: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,29 +69,19 @@ class Model:
     columns: Columns
     coarse: Coarse | None
 
-    def walk(self, graph: sparse.csr_array) -> Walk:
-        """Rebuild the walk that the model was fitted on."""
-        return random_walk(graph, self.anisotropy, self.order, self.centre.dtype.type)
+    def operator(self, graph: sparse.csr_array) -> Diffusion:
+        """Rebuild the operator that the model was fitted on."""
+        return Diffusion.on(graph, self.anisotropy, self.order, exact=self.exact)
+
+    walk = operator
 
 
-@kernel
-def _spread(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray) -> np.ndarray:
-    """Return each cell's L2 norm over the mixtures' lanes of a band."""
-    out = np.empty(len(degree), np.float32)
-    for cell in range(len(degree)):
-        total = 0.0
-        for lane in range(_PAIRS, later.shape[1]):
-            total += np.float64(later[cell, lane] - earlier[cell, lane]) ** 2
-        out[cell] = np.sqrt(total) * degree[cell]
-    return out
-
-
-def _pilot_block(walk: Walk, measures: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
-    drawn = rng.standard_normal((measures.shape[0], LANES))
+def _pilot_mixing(measures: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Return the weights of the samples in a few differences of pairs, and then in random mixtures."""
+    drawn = rng.standard_normal((measures.shape[0], Diffusion.batch_size))
     picks = drawn[:, :_PAIRS]
     picks[:] = 1.0 * (picks == picks.max(axis=0)) - (picks == picks.min(axis=0))
-    weights = (drawn - drawn.mean(axis=0))[np.argsort(canonical_order(measures))]
-    return mixtures(walk, on_rows(measures, walk), weights)
+    return (drawn - drawn.mean(axis=0))[np.argsort(canonical_order(measures))].T
 
 
 def _from_last_on(losses: Sequence[float]) -> float:
@@ -89,17 +90,21 @@ def _from_last_on(losses: Sequence[float]) -> float:
 
 
 def _run_pilot(
-    walk: Walk, block: np.ndarray, hierarchy: Hierarchy, scales: Scales, rng: np.random.Generator
+    operator: Diffusion,
+    measures: sparse.csr_array,
+    hierarchy: Hierarchy,
+    scales: Scales,
+    rng: np.random.Generator,
 ) -> tuple[Scales, Coarse | None, list[np.ndarray]]:
     """Raise `scales.fine` until pooling loses little; also return how much the samples differ per column."""
-    on_cells = replace(scales, fine=scales.top)
-    bands, weights = fine_bands(walk, block, on_cells), scales.weights
+    on_cells, walk, weights = replace(scales, fine=scales.top), operator.walk, scales.weights
+    bands = operator.bands(operator.on_rows(measures), scales.top, mixing=_pilot_mixing(measures, rng))
     spreads, norms, losses = [], [], []
     for band, pair in enumerate(bands):
-        spreads.append(_spread(*pair, walk.degree))
-        norms.append(weights[band] * band_norms(*pair, walk.degree)[:_PAIRS].sum())
+        spreads.append(pair.spread(_PAIRS))
+        norms.append(weights[band] * pair.norms()[:_PAIRS].sum())
         if scales.fine - 1 <= band < scales.top:
-            mass, later = (pool(densities, walk.degree, hierarchy.groups) for densities in pair)
+            mass, later = pair.mass_before(hierarchy.groups), pair.mass_after(hierarchy.groups)
             losses.append(norms[-1] - weights[band] * np.abs(later - mass)[:_PAIRS].sum())
             allowed = _POOLING_LOSS * (sum(norms) + np.abs(later[:_PAIRS]).sum())
             if (
@@ -116,15 +121,15 @@ def _run_pilot(
     responses = [coarse.response(masses, gains) for gains in scales.coarse_gains(coarse)]
     # Two more bands on the cells show what the groups really lose.
     for at, pair in enumerate(islice(bands, 2), band + 1):
-        norms.append(weights[at] * band_norms(*pair, walk.degree)[:_PAIRS].sum())
+        norms.append(weights[at] * pair.norms()[:_PAIRS].sum())
     losses = [
         norms[at] - weights[at] * np.abs(responses[at - band][:_PAIRS]).sum()
         for at in range(band, len(norms))
     ]
     lost = sum(losses) if len(norms) > scales.top else sum(losses[:-1]) + _from_last_on(losses)
-    boost = 1 + float(np.clip(lost / max(norms[band - 1], 1e-20), 0, 2))
+    detail_factor = 1 + float(np.clip(lost / max(norms[band - 1], 1e-20), 0, 2))
     coarse_spreads = [np.linalg.norm(response[_PAIRS:], axis=0) for response in responses]
-    return replace(scales, boost=boost), coarse, spreads[:band] + coarse_spreads
+    return replace(scales, detail_factor=detail_factor), coarse, spreads[:band] + coarse_spreads
 
 
 def _sample_columns(
@@ -177,40 +182,42 @@ def embedding_width(n_samples: int) -> int:
 def fit(
     graph: sparse.csr_array,
     measures: sparse.csr_array,
-    *,
-    anisotropy: float,
-    alpha: float,
-    max_scale: int | None,
-    exact: bool,
+    options: Options,
     rng: np.random.Generator,
-) -> tuple[Model, Walk, np.ndarray]:
-    """Prepare to embed `measures` (samples by cells, rows summing to one); also return each cell's piece."""
+) -> tuple[Model, Diffusion, np.ndarray]:
+    """Prepare to embed `measures` (samples by cells); also return each cell's connected component."""
     n_samples = measures.shape[0]
     mean = np.bincount(measures.indices, measures.data, graph.shape[0]) / n_samples
     used = (np.diff(graph.indptr) > 0) | (mean > 0)
     cells = np.flatnonzero(used).astype(np.int32)
     n_cells = len(cells)
-    hierarchy = build_hierarchy(among_some(graph, used), _n_groups(n_cells))
+    hierarchy = build_hierarchy(subgraph(graph, used), _n_groups(n_cells))
     hierarchy = replace(hierarchy, order=cells[hierarchy.order])
-    walk = random_walk(graph, anisotropy, hierarchy.order, np.float64 if exact else np.float32)
+    operator = Diffusion.on(graph, options.anisotropy, hierarchy.order, exact=options.exact)
+    walk, max_scale = operator.walk, options.max_scale
     if max_scale is None:
-        largest = np.diff(hierarchy.pieces).argmax()
-        max_scale = top_scale(diameter(walk, slice(*hierarchy.pieces[largest : largest + 2])))
-    scales, coarse = Scales(alpha, max_scale, max_scale), None
-    if exact:
+        largest = np.diff(hierarchy.components).argmax()
+        max_scale = top_scale(diameter(walk, slice(*hierarchy.components[largest : largest + 2])))
+    scales, coarse = Scales(options.alpha, max_scale, max_scale), None
+    if options.exact:
         bands = np.arange(max_scale + 2) * n_cells
         columns = Columns(
             np.arange(bands[-1], dtype=np.int32) % n_cells, np.repeat(scales.weights, n_cells), bands
         )
     else:
-        pilot = _pilot_block(walk, measures, rng)
         # Small cohorts can afford to stay on the cells for longer than they must.
-        least = int(np.clip(np.log2(2**23 / (n_cells * max(n_samples, LANES))), 4, 6))
+        least = int(np.clip(np.log2(2**23 / (n_cells * max(n_samples, Diffusion.batch_size))), 4, 6))
         scales, coarse, spreads = _run_pilot(
-            walk, pilot, hierarchy, replace(scales, fine=min(least, max_scale)), rng
+            operator, measures, hierarchy, replace(scales, fine=min(least, max_scale)), rng
         )
         columns = _choose_columns(spreads, scales, embedding_width(n_samples), rng)
     centre = mean[hierarchy.order].astype(walk.degree.dtype)
-    pieces = np.zeros(len(mean), np.int32)
-    pieces[hierarchy.order] = np.repeat(np.arange(len(hierarchy.pieces) - 1), np.diff(hierarchy.pieces))
-    return Model(anisotropy, exact, hierarchy.order, centre, scales, columns, coarse), walk, pieces
+    components = np.zeros(len(mean), np.int32)
+    components[hierarchy.order] = np.repeat(
+        np.arange(len(hierarchy.components) - 1), np.diff(hierarchy.components)
+    )
+    return (
+        Model(options.anisotropy, options.exact, hierarchy.order, centre, scales, columns, coarse),
+        operator,
+        components,
+    )

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._parallel import kernel
-from .steps import LANES, dyadic_pairs
-
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from .._graph import Walk
     from .coarse import Coarse
 
 
@@ -26,13 +19,13 @@ class Scales:
     top: int
     fine: int
     #: The last band on the cells also stands for the detail within groups that later bands lose.
-    boost: float = 1.0
+    detail_factor: float = 1.0
 
     @property
     def weights(self) -> np.ndarray:
         """Each band's factor."""
         weights = np.append(2.0 ** (-self.alpha * np.arange(self.top)[::-1]), 1)
-        weights[self.fine - 1] *= self.boost
+        weights[self.fine - 1] *= self.detail_factor
         return weights
 
     @property
@@ -49,22 +42,3 @@ class Scales:
 def top_scale(diameter: int) -> int:
     """Return the scale at which a walk has crossed a graph of this many hops."""
     return int(np.ceil(2 * np.log2(max(diameter, 2)))) + 1
-
-
-def fine_bands(walk: Walk, x: np.ndarray, scales: Scales) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each band on the cells, unweighted, as a pair of blocks: the second less the first."""
-    for earlier, later in islice(dyadic_pairs(walk, x), scales.fine):
-        yield earlier, later
-    if scales.fine == scales.top:
-        earlier[:] = 0
-        yield earlier, later
-
-
-@kernel
-def band_norms(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray) -> np.ndarray:
-    """Return each lane's L1 norm in a band."""
-    total = np.zeros(LANES)
-    for cell in range(len(degree)):
-        for lane in range(later.shape[1]):
-            total[lane] += abs(later[cell, lane] - earlier[cell, lane]) * degree[cell]
-    return total

@@ -2,18 +2,19 @@
 
 from .anchors import anchor
 from .hierarchy import Hierarchy, build_hierarchy
-from .kernels import among_all, among_some, compact, decay_kernel, gaussian_kernel, symmetric
+from .kernels import compact, decay_kernel, gaussian_kernel, pad_graph, subgraph, symmetric
 from .lists import Lists, closest, kmeans
 from .neighbors import Neighbors, make_lists, nearest_in, nearest_neighbors
 from .overlap import mixing, separate_sets
 from .walk import Walk, diameter, random_walk
+
+among_some = subgraph
 
 __all__ = [
     "Hierarchy",
     "Lists",
     "Neighbors",
     "Walk",
-    "among_all",
     "among_some",
     "anchor",
     "build_hierarchy",
@@ -27,7 +28,9 @@ __all__ = [
     "mixing",
     "nearest_in",
     "nearest_neighbors",
+    "pad_graph",
     "random_walk",
     "separate_sets",
+    "subgraph",
     "symmetric",
 ]

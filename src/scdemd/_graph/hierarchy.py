@@ -18,14 +18,14 @@ _MERGING = 0.75
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """An order of the cells in which each group, and each connected piece, is a range.
+    """An order of the cells in which each group, and each connected component, is a range.
 
-    `groups` and `pieces` hold the bounds of those ranges.
+    `groups` and `components` hold the bounds of those ranges.
     """
 
     order: np.ndarray
     groups: np.ndarray
-    pieces: np.ndarray
+    components: np.ndarray
 
 
 @kernel
@@ -147,14 +147,14 @@ def build_hierarchy(graph: sparse.csr_array, n_groups: int) -> Hierarchy:
         merges.append(labels)
         graph, volume = _contract(graph, labels), np.bincount(labels, volume)
 
-    # From the pieces down to the cells, place each node's children side by side.
+    # From the components down to the cells, place each node's children side by side.
     order = np.arange(n, dtype=np.int32)
-    pieces = groups = np.arange(n + 1, dtype=np.int32)
+    components = groups = np.arange(n + 1, dtype=np.int32)
     for level in reversed(range(len(merges))):
         members = _members(np.argsort(order).astype(np.int32)[merges[level]])
-        order, pieces = members.indices, members.indptr[pieces]
+        order, components = members.indices, members.indptr[components]
         groups = members.indptr[groups] if level < group_level else np.arange(len(order) + 1, dtype=np.int32)
     # Rows of equal length side by side make the loops over their edges predictable.
     group_of = np.repeat(np.arange(len(groups) - 1, dtype=np.int32), np.diff(groups))
     by_length = _members(row_lengths[order]).indices
-    return Hierarchy(order[by_length[_members(group_of[by_length]).indices]], groups, pieces)
+    return Hierarchy(order[by_length[_members(group_of[by_length]).indices]], groups, components)

@@ -39,7 +39,7 @@ def gaussian_kernel(neighbors: Neighbors) -> sparse.csr_array:
     return sparse.vstack(sums, format="csr")
 
 
-def among_all(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
+def pad_graph(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
     """Renumber the graph of the cells in a mask as one of all cells, in which the others have no edges."""
     if cells.all():
         return graph
@@ -48,7 +48,7 @@ def among_all(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((graph.data, indices, indptr), shape=(len(cells), len(cells)))
 
 
-def among_some(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
+def subgraph(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
     """Return the graph of the cells in a mask."""
     return graph if cells.all() else compact(graph[cells][:, cells])
 

@@ -36,12 +36,14 @@ def mixing(graph: sparse.csr_array, measures: sparse.csr_array, codes: np.ndarra
     return (measures @ shares) * (sizes.sum() - 1) / (sizes.sum() - own)
 
 
-def separate_sets(measures: sparse.csr_array, pieces: np.ndarray) -> np.ndarray:
-    """Label the sets of samples that lie in different pieces of the graph, but for stray cells."""
+def separate_sets(measures: sparse.csr_array, components: np.ndarray) -> np.ndarray:
+    """Label the sets of samples that lie in different components of the graph, but for stray cells."""
     n = measures.shape[0]
-    if not pieces.any():
+    if not components.any():
         return np.zeros(n, int)
-    shares = measures @ sparse.csr_array((np.ones(len(pieces)), pieces, np.arange(len(pieces) + 1)))
+    shares = measures @ sparse.csr_array(
+        (np.ones(len(components)), components, np.arange(len(components) + 1))
+    )
     shares.data *= shares.data >= 0.1 * np.repeat(shares.max(axis=1).toarray(), np.diff(shares.indptr))
     shares.eliminate_zeros()
     sets = connected_components(sparse.block_array([[None, shares], [shares.T, None]]), directed=False)[1]

@@ -116,7 +116,7 @@ def _farthest(indptr: np.ndarray, indices: np.ndarray, source: int) -> tuple[int
 
 
 def diameter(walk: Walk, rows: slice) -> int:
-    """Estimate, by two sweeps, the diameter in hops of the piece that fills these rows."""
+    """Estimate, by two sweeps, the diameter in hops of the component that fills these rows."""
     matrix = walk.matrix
     start = rows.start + int(walk.degree[rows].argmin())
     end, _ = _farthest(matrix.indptr, matrix.indices, start)

@@ -6,14 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._diffusion.measures import mixtures, on_rows
-from .._diffusion.steps import LANES, advance, blocks_in_memory, new_block
-from .._parallel import ranges, thread_iter
-
 if TYPE_CHECKING:
     from scipy import sparse
 
-    from .._graph import Walk
+    from .._diffusion import Diffusion
     from .design import Design
 
 #: All cells share one null distribution, which is taken from this many.
@@ -34,33 +30,23 @@ def _reaching(counts: np.ndarray) -> np.ndarray:
 
 
 def _correlations(
-    walk: Walk, measures: sparse.csr_array, design: Design, t: int, probes: np.ndarray
+    operator: Diffusion, measures: sparse.csr_array, design: Design, t: int, probes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's correlation, and the probes' adjusted shares (samples by probes) of norm 1."""
-    n, variable = len(design), design.basis[:, 0].astype(walk.degree.dtype)
-    variable *= np.sign(variable @ design.variable[:, 0])
-    measures = on_rows(measures, walk)
-
-    def block(lanes: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        # Diffusion is linear, so the covariates can be taken out before it.
-        start = mixtures(walk, measures, design.adjusted(np.eye(n, LANES, -lanes.start)))
-        shares = advance(walk, start, t, new_block(walk), new_block(walk))[:, : lanes.stop - lanes.start]
-        return shares @ variable[lanes], np.einsum("ij,ij->i", shares, shares), shares[probes].T
-
-    products, squares, kept = np.zeros(len(walk.degree)), np.zeros(len(walk.degree)), []
-    for product, square, rows in thread_iter(
-        block, ranges(n, LANES), progress="diffusion", max_threads=blocks_in_memory(walk)
-    ):
-        products += product
-        squares += square
-        kept.append(rows)
+    """Return each cell's correlation, and the probes' adjusted shares (samples by probes) of norm 1."""
+    variable = design.basis[:, 0] * np.sign(design.basis[:, 0] @ design.variable[:, 0])
+    products, squares, kept = np.zeros(measures.shape[1]), np.zeros(measures.shape[1]), []
+    # Diffusion is linear, so the covariates can be taken out before it.
+    for part, shares in operator.stream(measures, t, mixing=design.adjusted(np.eye(len(design))).T):
+        products += shares @ variable[part].astype(shares.dtype)
+        squares += np.einsum("ij,ij->i", shares, shares)
+        kept.append(shares[probes].T)
     # What is left where all samples agree is rounding.
     norms = np.where(squares > 1e-12 * squares.mean(), np.sqrt(squares), np.inf)
     return (products / norms).clip(-1, 1), (np.vstack(kept) / norms[probes]).astype(np.float32)
 
 
 def driver_scores(
-    walk: Walk,
+    operator: Diffusion,
     measures: sparse.csr_array,
     design: Design,
     *,
@@ -70,10 +56,10 @@ def driver_scores(
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the score and the q-value of the cells `tested`, from the samples' shares after `t` steps."""
-    rows = walk.position[tested]
-    probes = np.sort(rows)[np.linspace(0, len(rows) - 1, min(len(rows), _PROBES)).astype(int)]
-    scores, shares = _correlations(walk, measures, design, t, probes)
-    scores, bins = scores[rows], _bins(scores[rows])
+    rows = tested[np.argsort(operator.walk.position[tested])]
+    probes = rows[np.linspace(0, len(rows) - 1, min(len(rows), _PROBES)).astype(int)]
+    scores, shares = _correlations(operator, measures, design, t, probes)
+    scores, bins = scores[tested], _bins(scores[tested])
 
     def histogram(bases: np.ndarray) -> np.ndarray:
         return np.bincount(_bins(bases[:, 0].astype(np.float32) @ shares).ravel(), minlength=_BINS)[None]

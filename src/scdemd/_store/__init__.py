@@ -1,7 +1,7 @@
 """The stored format: how results are written to an AnnData, read back, and found to be stale."""
 
 from .cohort import current_samples, describe_cohort, load_coordinates, original_samples
-from .diffusion import flatten, load_embedding, load_graph, load_model
+from .diffusion import load_embedding, load_graph, load_model
 from .distances import StoredDistances, check_source, load_distances
 from .results import FORMAT_VERSION, Result, StaleResultError, check_target, load, save
 from .tables import pack_table, unpack_table
@@ -15,7 +15,6 @@ __all__ = [
     "check_target",
     "current_samples",
     "describe_cohort",
-    "flatten",
     "load",
     "load_coordinates",
     "load_distances",

@@ -1,8 +1,7 @@
-"""How a Diffusion EMD model and its embeddings are laid out in a result."""
+"""How a Diffusion EMD model and its embeddings are laid out in a result, and how format 1 is read."""
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,25 +11,81 @@ from .._graph import compact
 from .._inputs.graph import read_pairs
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from anndata import AnnData
     from scipy import sparse
 
+    from .._diffusion import Run
     from .results import Result
 
 
-def flatten(value: Any) -> Any:
-    """Turn nested dataclasses into dicts. Their field names are therefore part of the stored format."""
-    if not is_dataclass(value):
-        return value
-    return {field.name: flatten(getattr(value, field.name)) for field in fields(value)}
+def pack_embedding(embedding: Embedding) -> dict[str, Any]:
+    """Return the entries that every embedded sample has, also a projected one."""
+    return {"embedding": embedding.signal, "noise_floor": embedding.noise_floor()}
+
+
+def pack_run(run: Run) -> dict[str, Any]:
+    """Return the entries of a run of Diffusion EMD."""
+    return {
+        **pack_embedding(run.embedding),
+        "noise_embedding": run.embedding.noise,
+        "origin": run.embedding.origin,
+        "distances": run.distances,
+        "model": _pack_model(run.model),
+    }
+
+
+def _pack_model(model: Model) -> dict[str, Any]:
+    scales, columns, coarse = model.scales, model.columns, model.coarse
+    return {
+        "anisotropy": model.anisotropy,
+        "exact": model.exact,
+        "order": model.order,
+        "centre": model.centre,
+        "scales": {
+            "alpha": scales.alpha,
+            "top": scales.top,
+            "fine": scales.fine,
+            "detail_factor": scales.detail_factor,
+        },
+        "columns": {"index": columns.index, "factor": columns.factor, "bands": columns.bands},
+        "coarse": coarse
+        and {
+            "groups": coarse.groups,
+            "connected": coarse.connected,
+            "root_mass": coarse.root_mass,
+            "values": coarse.values,
+            "decay": coarse.decay,
+            "vectors": coarse.vectors,
+        },
+    }
+
+
+def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model of format 1 under the names of format 2."""
+    model = {**stored, "scales": {**stored["scales"], "detail_factor": stored["scales"]["boost"]}}
+    if "coarse" in stored:
+        model["coarse"] = {**stored["coarse"], "connected": stored["coarse"]["moving"]}
+    return model
 
 
 def load_model(result: Result) -> Model:
     """Return the model with which a result's samples were embedded."""
-    stored: dict[str, Any] = dict(result["model"])
-    parts = {"scales": Scales, "columns": Columns, "coarse": Coarse}
-    stored |= {name: kind(**stored[name]) if name in stored else None for name, kind in parts.items()}
-    return Model(**stored)
+    stored = _from_format_1(result["model"]) if result["format_version"] == 1 else result["model"]
+    scales, columns, coarse = stored["scales"], stored["columns"], stored.get("coarse")
+    return Model(
+        anisotropy=stored["anisotropy"],
+        exact=stored["exact"],
+        order=stored["order"],
+        centre=stored["centre"],
+        scales=Scales(scales["alpha"], scales["top"], scales["fine"], scales["detail_factor"]),
+        columns=Columns(columns["index"], columns["factor"], columns["bands"]),
+        coarse=coarse
+        and Coarse(
+            *(coarse[name] for name in ("groups", "connected", "root_mass", "values", "decay", "vectors"))
+        ),
+    )
 
 
 def load_embedding(result: Result) -> Embedding:

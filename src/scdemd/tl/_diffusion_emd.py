@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -9,21 +10,35 @@ from scipy import sparse
 
 from .. import _diffusion, _graph, _inputs, _store
 from .._docs import shared_docs
+from .._log import step
 from .._parallel import threads
+from .._store.diffusion import pack_run
 from ._pieces import warn_if_separate
 
 if TYPE_CHECKING:
-    from typing import Any
-
     from anndata import AnnData
     from distributed import Client
     from numpy.typing import ArrayLike
 
+#: 2^24 steps cross a graph of thousands of hops.
 _MAX_SCALE = 24
+#: The top scale that the first check of memory assumes, before there is a graph.
+_USUAL_SCALE = 8
 
 
-def _check_size(samples: _inputs.Samples, n_bands: int, *, exact: bool, debias: bool) -> None:
-    n_samples, n_cells = samples.measures.shape
+@dataclass(frozen=True)
+class _GraphOptions:
+    use_rep: str | None = None
+    n_pcs: int | None = None
+    n_neighbors: int = 15
+    neighbors_key: str | None = None
+    kernel: str = "gauss"
+
+
+def _check_size(samples: _inputs.Samples, options: _diffusion.Options, n_bands: int) -> None:
+    (n_samples, n_cells), exact, debias = samples.measures.shape, options.exact, options.debias
+    if options.pairwise:
+        _inputs.check_all_pairs(n_samples, "Use `pairwise=False` and scdemd.get.nearest_samples.")
     width = n_cells * n_bands if exact else min(n_cells * n_bands, _diffusion.embedding_width(n_samples))
     _inputs.require_memory(
         4 * width * (n_samples * (1 + debias) + 40),
@@ -32,19 +47,35 @@ def _check_size(samples: _inputs.Samples, n_bands: int, *, exact: bool, debias: 
     )
 
 
+def _check_options(graph: _GraphOptions, options: _diffusion.Options) -> None:
+    _inputs.check_count("n_neighbors", graph.n_neighbors, 2, 1000)
+    _inputs.check_choice("kernel", graph.kernel, ("gauss", "decay"))
+    _inputs.check_range("anisotropy", options.anisotropy, 0, 1)
+    _inputs.check_range("alpha", options.alpha, 0, 0.5, above=True)
+    _inputs.check_flags(debias=options.debias, exact=options.exact, pairwise=options.pairwise)
+    if options.max_scale is not None:
+        _inputs.check_count("max_scale", options.max_scale, 1, _MAX_SCALE)
+    if graph.neighbors_key is not None and graph != _GraphOptions(neighbors_key=graph.neighbors_key):
+        raise ValueError(
+            "`neighbors_key` names a finished graph. "
+            "Leave out `use_rep`, `n_pcs`, `n_neighbors` and `kernel`."
+        )
+
+
 def _build_graph(
-    adata: AnnData, samples: _inputs.Samples, params: dict[str, Any], rng: np.random.Generator
-) -> tuple[sparse.csr_array, str | None, int | None]:
-    """Return the graph of all cells, and the key and the digest of the coordinates that it came from."""
-    if params["neighbors_key"] is not None:
-        return _inputs.read_graph(adata, params["neighbors_key"]), None, None
-    coordinates = _inputs.read_coordinates(adata, params["use_rep"], params["n_pcs"], samples.cells)
-    x, k = coordinates.values, params["n_neighbors"] - 1
-    if params["kernel"] == "decay":
-        graph = _graph.decay_kernel(x, k)
-    else:
-        graph = _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, rng))
-    return _graph.among_all(graph, samples.cells), coordinates.key, coordinates.digest
+    adata: AnnData, samples: _inputs.Samples, options: _GraphOptions, rng: np.random.Generator
+) -> tuple[sparse.csr_array, _inputs.Coordinates | None]:
+    """Return the graph of all cells, and the coordinates that it came from."""
+    if options.neighbors_key is not None:
+        return _inputs.read_graph(adata, options.neighbors_key), None
+    coordinates = _inputs.read_coordinates(adata, options.use_rep, options.n_pcs, samples.cells)
+    x, k = coordinates.values, options.n_neighbors - 1
+    with step("building the graph of cells"):
+        if options.kernel == "decay":
+            graph = _graph.decay_kernel(x, k)
+        else:
+            graph = _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, rng))
+    return _graph.pad_graph(graph, samples.cells), replace(coordinates, values=x[:0].copy())
 
 
 @shared_docs
@@ -119,61 +150,32 @@ def diffusion_emd(
         The graph.
     """
     _store.check_target(adata, key_added, "diffusion_emd", copy=copy)
-    _inputs.check_count("n_neighbors", n_neighbors, 2, 1000)
-    _inputs.check_choice("kernel", kernel, ("gauss", "decay"))
-    _inputs.check_range("anisotropy", anisotropy, 0, 1)
-    _inputs.check_range("alpha", alpha, 0, 0.5, above=True)
-    _inputs.check_flags(debias=debias, exact=exact, pairwise=pairwise)
+    graph_options = _GraphOptions(use_rep, n_pcs, n_neighbors, neighbors_key, kernel)
+    options = _diffusion.Options(anisotropy, alpha, max_scale, debias, exact, pairwise)
+    _check_options(graph_options, options)
     _inputs.check_n_jobs(n_jobs)
-    if max_scale is not None:
-        _inputs.check_count("max_scale", max_scale, 1, _MAX_SCALE)
-    if neighbors_key is not None and (use_rep, n_pcs, n_neighbors, kernel) != (None, None, 15, "gauss"):
-        raise ValueError(
-            "`neighbors_key` names a finished graph. "
-            "Leave out `use_rep`, `n_pcs`, `n_neighbors` and `kernel`."
-        )
+    options = replace(options, debias=bool(debias and pairwise and weights_key is None))
     samples = _inputs.read_samples(adata, sample_key, weights_key, mask_obs)
-    measures, debias = samples.measures, bool(debias and pairwise and weights_key is None)
-    if pairwise:
-        _inputs.check_all_pairs(len(samples.ids), "Use `pairwise=False` and scdemd.get.nearest_samples.")
-    _check_size(samples, (max_scale or 8) + 1, exact=exact, debias=debias)
-    params: dict[str, Any] = {
-        **{"sample_key": sample_key, "weights_key": weights_key, "use_rep": use_rep, "n_pcs": n_pcs},
-        **{"n_neighbors": n_neighbors, "neighbors_key": neighbors_key, "kernel": kernel},
-        **{"anisotropy": anisotropy, "alpha": alpha, "debias": debias, "exact": exact, "pairwise": pairwise},
-    }
+    _check_size(samples, options, (max_scale or _USUAL_SCALE) + 1)
 
-    graph_rng, model_rng, noise_rng = _inputs.read_rng(rng).spawn(3)
+    def inspect(model: _diffusion.Model, components: np.ndarray) -> None:
+        _check_size(samples, options, model.scales.top + 1)
+        warn_if_separate(samples.ids, samples.measures, components)
+
+    rng = _inputs.read_rng(rng)
     with threads(n_jobs):
-        graph, params["use_rep"], digest = _build_graph(adata, samples, params, graph_rng)
-        model, walk, pieces = _diffusion.fit(
-            graph,
-            measures,
-            anisotropy=anisotropy,
-            alpha=alpha,
-            max_scale=max_scale,
-            exact=exact,
-            rng=model_rng,
-        )
-        _check_size(samples, model.scales.top + 1, exact=exact, debias=debias)
-        warn_if_separate(samples.ids, measures, pieces)
-        n_draws = _diffusion.noise_draws(samples.sizes) if debias else 0
-        embedding = _diffusion.embed(walk, model, measures, n_draws=n_draws, rng=noise_rng, client=client)
-        values = {
-            **_store.describe_cohort(adata, samples),
-            "embedding": embedding.signal,
-            "noise_embedding": embedding.noise,
-            "origin": embedding.origin,
-            "distances": _diffusion.distances(embedding, embedding, model.columns.bands)
-            if pairwise
-            else None,
-            "noise_floor": embedding.noise_floor(),
-            "mixing": None
-            if samples.labels is None
-            else _graph.mixing(graph, measures, samples.labels.codes),
-            "model": _store.flatten(model),
-            "digest": digest,
-        }
-    params["max_scale"] = model.scales.top
+        graph, coordinates = _build_graph(adata, samples, graph_options, *rng.spawn(1))
+        run = _diffusion.diffusion_emd(graph, samples.measures, options, rng, client=client, inspect=inspect)
+        mixing = samples.labels and _graph.mixing(graph, samples.measures, samples.labels.codes)
+
+    params = {
+        "sample_key": sample_key,
+        "weights_key": weights_key,
+        **asdict(graph_options),
+        **asdict(options),
+    }
+    params |= {"use_rep": coordinates and coordinates.key, "max_scale": run.model.scales.top}
+    values = _store.describe_cohort(adata, samples) | pack_run(run)
+    values |= {"mixing": mixing, "digest": coordinates and coordinates.digest}
     obsp = {f"{key_added}_connectivities": sparse.csr_matrix(graph)}
     return _store.save(adata, key_added, "diffusion_emd", params, values, obsp=obsp, copy=copy)

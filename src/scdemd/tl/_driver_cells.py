@@ -128,16 +128,16 @@ def driver_cells(
     with threads(n_jobs):
         least_pval(variable, design, n_permutations, seed)
         model = _store.load_model(stored.result)
-        walk = model.walk(_store.load_graph(adata, stored.result))
+        operator = model.operator(_store.load_graph(adata, stored.result))
         if levels is not None:
             test = design.variable[:, 0]
-            difference = ((test / test.sum() - (1 - test) / (1 - test).sum()) @ measures)[model.order]
-            witness = _diffusion.witness(walk, model.scales, model.coarse, difference)
-            found["witness"], values["distance"] = witness[walk.position[cells]], witness @ difference
+            difference = (test / test.sum() - (1 - test) / (1 - test).sum()) @ measures
+            witness = _diffusion.witness(operator, model, difference)
+            found["witness"], values["distance"] = witness[cells], witness @ difference
         if _stats.goes_with_counts(design, counts, seed):
             measures = _stats.subsample(measures, _stats.matched_counts(design, counts, seed), rng)
         found["score"], found["qval"] = _stats.driver_scores(
-            walk, measures, design, t=n_steps, tested=cells, n_permutations=n_permutations, seed=seed
+            operator, measures, design, t=n_steps, tested=cells, n_permutations=n_permutations, seed=seed
         )
 
     obs = {f"{key_added}_{name}": np.full(adata.n_obs, np.nan) for name in found}

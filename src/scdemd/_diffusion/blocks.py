@@ -1,4 +1,4 @@
-"""Diffusion on the full graph, for a block of `LANES` functions at once.
+"""The compiled loops of the diffusion operator, on blocks of `LANES` densities at once.
 
 A block is a C-ordered array of cells by `LANES`, so a cell's row is one vector register or two.
 """
@@ -14,18 +14,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .._parallel import kernel, over_rows
-from .series import EXACT, FAST, doubling_series, power_series
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from .._graph import Walk
 
 LANES = 16
+#: Rows in one piece of work for a thread.
 _ROWS = 8192
 #: Rows are fetched this many edges before they are needed.
 _AHEAD = 128
-_WORKING_BYTES = 2**31
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -108,12 +105,9 @@ def new_block(walk: Walk) -> np.ndarray:
     return memory[start : start + n * LANES].reshape(n, LANES)
 
 
-def blocks_in_memory(walk: Walk) -> int:
-    """Return how many diffusions may run at once, each with its few blocks."""
-    return max(2, _WORKING_BYTES // (3 * LANES * walk.degree.nbytes))
-
-
-def _apply(walk: Walk, series: np.ndarray, x: np.ndarray, out: np.ndarray, spare: np.ndarray) -> np.ndarray:
+def apply_series(
+    walk: Walk, series: np.ndarray, x: np.ndarray, out: np.ndarray, spare: np.ndarray
+) -> np.ndarray:
     """Write a Chebyshev series of `P`, times `x`, to `out`: Clenshaw's recurrence, in one pass per term."""
     matrix, slope = walk.matrix, 2 / (1 - walk.lowest)
     (newer, scale), (older, older_scale) = (x, series[-1]), (x, 0.0)
@@ -126,23 +120,72 @@ def _apply(walk: Walk, series: np.ndarray, x: np.ndarray, out: np.ndarray, spare
     return out
 
 
-def _tolerance(x: np.ndarray) -> float:
-    return EXACT if x.dtype == np.float64 else FAST
+@kernel
+def fill(
+    out: np.ndarray,
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    offset: np.ndarray,
+    degree: np.ndarray,
+) -> None:
+    """Write sparse measures, less `offset`, as densities."""
+    for cell in range(len(out)):
+        value = -offset[cell] / degree[cell]
+        for lane in range(out.shape[1]):
+            out[cell, lane] = value
+    for lane in range(len(indptr) - 1):
+        for entry in range(indptr[lane], indptr[lane + 1]):
+            out[indices[entry], lane] += data[entry] / degree[indices[entry]]
 
 
-def advance(walk: Walk, x: np.ndarray, t: int, out: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """Write `P^t x` to `out`. `spare` is overwritten, and `x` is not."""
-    return _apply(walk, power_series(t, walk.lowest, _tolerance(x)), x, out, spare)
+@kernel
+def mix(
+    out: np.ndarray,
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    weights: np.ndarray,
+    degree: np.ndarray,
+) -> None:
+    """Write signed sums of all measures as densities, with `weights` as measures by `LANES`."""
+    out[:] = 0
+    for sample in range(len(indptr) - 1):
+        for entry in range(indptr[sample], indptr[sample + 1]):
+            cell = indices[entry]
+            density = data[entry] / degree[cell]
+            for lane in range(out.shape[1]):
+                out[cell, lane] += density * weights[sample, lane]
 
 
-def dyadic_pairs(walk: Walk, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield `P^t x` and `P^2t x` for t = 1, 2, 4, ...; `x` and each pair are overwritten by the next."""
-    earlier, later, spare, t = new_block(walk), new_block(walk), x, 1
-    advance(walk, x, 1, earlier, later)
-    while True:
-        if _tolerance(x) == EXACT:
-            advance(walk, earlier, t, later, spare)
-        else:
-            _apply(walk, doubling_series(t, walk.lowest, walk.likely_lowest), earlier, later, spare)
-        yield earlier, later
-        earlier, later, t = later, earlier, 2 * t
+@kernel
+def pool(x: np.ndarray, degree: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Sum a block of densities to mass, as lanes by groups."""
+    out = np.zeros((len(groups) - 1, LANES), x.dtype)
+    for group in range(len(groups) - 1):
+        for cell in range(groups[group], groups[group + 1]):
+            for lane in range(x.shape[1]):
+                out[group, lane] += x[cell, lane] * degree[cell]
+    return out.T
+
+
+@kernel
+def row_norms(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray, first: int) -> np.ndarray:
+    """Return each row's L2 norm in a band, over the lanes from `first` on."""
+    out = np.empty(len(degree), np.float32)
+    for cell in range(len(degree)):
+        total = 0.0
+        for lane in range(first, later.shape[1]):
+            total += np.float64(later[cell, lane] - earlier[cell, lane]) ** 2
+        out[cell] = np.sqrt(total) * degree[cell]
+    return out
+
+
+@kernel
+def lane_norms(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray) -> np.ndarray:
+    """Return each lane's L1 norm in a band."""
+    total = np.zeros(LANES)
+    for cell in range(len(degree)):
+        for lane in range(later.shape[1]):
+            total[lane] += abs(later[cell, lane] - earlier[cell, lane]) * degree[cell]
+    return total

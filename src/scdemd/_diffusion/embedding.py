@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from .._parallel import block_iter, kernel, over_rows, ranges, thread_map
-from .coarse import Coarse, Masses, pool
-from .measures import canonical_order, densities, noise_draw, noise_sums, on_rows
-from .scales import band_norms, fine_bands
-from .steps import LANES, blocks_in_memory
+from .coarse import Coarse, Masses
+from .measures import canonical_order, noise_draw, noise_sums
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from .._graph import Walk
     from .model import Model
+    from .operator import Diffusion
 
 #: Draws of the noise: at least so many on the groups, in all and per draw on the cells.
 _COARSE_DRAWS, _PER_DRAW = 64, 16
@@ -49,7 +48,7 @@ class Embedding:
 
 @dataclass(frozen=True)
 class _Block:
-    """One pass of up to `LANES` samples: their signal if `rng` is None, else one of `n_draws` noise draws."""
+    """One pass of a batch of samples: their signal if `rng` is None, else one of `n_draws` noise draws."""
 
     samples: np.ndarray
     measures: sparse.csr_array
@@ -71,13 +70,13 @@ def _coarse_draws(coarse: Coarse, block: _Block, drawn: sparse.csr_array, mass: 
     sums[0] = np.bincount(bins, drawn.data, mass.size)
     start, change = coarse.expand(mass), coarse.expand((sums - sums[0]).reshape(-1, *mass.shape))
     return Masses(
-        start.still + change.still, start.spectrum + change.spectrum * coarse.values.astype(mass.dtype)
+        start.isolated + change.isolated, start.spectrum + change.spectrum * coarse.values.astype(mass.dtype)
     )
 
 
-def _embed_block(shared: tuple[Walk, Model], block: _Block) -> tuple[np.ndarray, np.ndarray]:
+def _embed_block(shared: tuple[Diffusion, Model], block: _Block) -> tuple[np.ndarray, np.ndarray]:
     """Return the block's rows at every `n_draws`-th column from `draw`, and the fine bands' deficits."""
-    walk, model = shared
+    operator, model = shared
     columns, scales, coarse, size = model.columns, model.scales, model.coarse, len(block.samples)
     out = np.empty((size, columns.bands[-1]), np.float32)
     deficits = np.empty((size, scales.n_fine))
@@ -87,16 +86,15 @@ def _embed_block(shared: tuple[Walk, Model], block: _Block) -> tuple[np.ndarray,
         return positions[positions % block.n_draws == block.draw]
 
     measures = block.measures if block.rng is None else noise_draw(block.measures, block.rng)
-    start = densities(walk, measures, model.centre if block.rng is None else None)
-    for band, (earlier, later) in enumerate(fine_bands(walk, start, scales)):
+    bands = operator.bands(measures, scales.top, centre=model.centre if block.rng is None else None)
+    for band, pair in enumerate(islice(bands, scales.n_fine)):
         at = own_columns(band)
-        cells = columns.index[at]
-        values = (later[cells, :size] - earlier[cells, :size]).T * (walk.degree[cells] * columns.factor[at])
-        true = band_norms(earlier, later, walk.degree)[:size] * scales.weights[band] / block.n_draws
+        values = pair.change(columns.index[at]) * columns.factor[at]
+        true = pair.norms() * scales.weights[band] / block.n_draws
         out[:, at], deficits[:, band] = values, true - np.abs(values).sum(axis=1)
 
     if coarse is not None:
-        mass = pool(later, walk.degree, coarse.groups)[:size]
+        mass = pair.mass_after(coarse.groups)
         draws = (
             coarse.expand(mass[None]) if block.rng is None else _coarse_draws(coarse, block, measures, mass)
         )
@@ -136,7 +134,7 @@ def noise_draws(sizes: np.ndarray) -> int:
 
 
 def embed(
-    walk: Walk,
+    operator: Diffusion,
     model: Model,
     measures: sparse.csr_array,
     *,
@@ -147,8 +145,8 @@ def embed(
 ) -> Embedding:
     """Embed `measures` (samples by cells) and draws of their noise, around a given or a new origin."""
     order, blocks = canonical_order(measures), []
-    for part in ranges(len(order), LANES):
-        samples, own = order[part], on_rows(measures[order[part]], walk)
+    for part in ranges(len(order), operator.batch_size):
+        samples, own = order[part], operator.on_rows(measures[order[part]])
         blocks += [_Block(samples, own, child, at, n_draws) for at, child in enumerate(rng.spawn(n_draws))]
         blocks.append(_Block(samples, own))
     shape = (len(order), model.columns.bands[-1])
@@ -156,11 +154,11 @@ def embed(
     deficits_of = np.zeros((2, len(order), model.scales.n_fine))
     outputs = block_iter(
         _embed_block,
-        (walk, model),
+        (operator, model),
         blocks,
         client=client,
         progress="diffusion",
-        max_threads=blocks_in_memory(walk),
+        max_threads=operator.max_threads,
     )
     for block, (values, deficits) in zip(blocks, outputs, strict=True):
         is_noise = int(block.rng is not None)
