@@ -5,10 +5,12 @@ from .columns import (
     as_labels,
     as_numbers,
     column_names,
+    looks_like_codes,
     read_column,
     read_labels,
     read_per_sample,
     sample_table,
+    without_placeholders,
 )
 from .coordinates import Coordinates, dense, read_coordinates
 from .design import build_design, check_design, read_donors
@@ -24,6 +26,7 @@ from .options import (
     read_rng,
     require_memory,
 )
+from .placeholders import is_placeholder, may_be_placeholder
 from .samples import ALL_DISTANCES, Samples, check_all_pairs, is_of_samples, read_samples, within_mask
 from .variables import as_names, read_term
 
@@ -47,7 +50,10 @@ __all__ = [
     "column_names",
     "dense",
     "is_of_samples",
+    "is_placeholder",
+    "looks_like_codes",
     "lookup",
+    "may_be_placeholder",
     "quoted",
     "read_column",
     "read_coordinates",
@@ -62,4 +68,5 @@ __all__ = [
     "sample_table",
     "warn",
     "within_mask",
+    "without_placeholders",
 ]

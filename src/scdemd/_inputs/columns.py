@@ -11,14 +11,15 @@ import pandas as pd
 from natsort import natsorted
 
 from .messages import lookup, quoted, warn
+from .placeholders import BLANKS, R_MISSING, is_placeholder, may_be_placeholder
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from anndata import AnnData
 
-#: What a missing value turns into in a spreadsheet or under `astype(str)`.
-_MISSING = {"", "nan", "NaN", "<NA>"}
-#: What may stand for a missing value, or be a label.
-_PERHAPS_MISSING = {"na", "n/a", "#n/a", "none", "null", "unknown", "?"}
+#: More distinct whole numbers than this, such as ages, are hardly the codes of categories.
+_MOST_CODES = 12
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,22 @@ def column_names(adata: AnnData) -> list[str]:
     return list(adata.obs.columns)
 
 
+def without_r_missing(values: pd.Series) -> pd.Series:
+    """Return a column in which R's missing integer is missing. Integers stay integers."""
+    if values.dtype.kind not in "if" or values.dtype.itemsize < 4:
+        return values
+    if not (marked := (values == R_MISSING).to_numpy(bool, na_value=False)).any():
+        return values
+    return (values.astype("Int64") if values.dtype.kind == "i" else values).mask(marked)
+
+
 def read_column(adata: AnnData, key: str) -> pd.Series:
     """Return one column of `obs`, loading only that one from a lazy AnnData."""
     lookup(key, column_names(adata), "adata.obs")
     if column_names(adata).count(key) > 1:
         raise ValueError(f"adata.obs has several columns named {key!r}. Rename or drop all but one.")
-    return adata.obs[key] if isinstance(adata.obs, pd.DataFrame) else adata.obs[[key]].to_memory()[key]
+    obs = adata.obs if isinstance(adata.obs, pd.DataFrame) else adata.obs[[key]].to_memory()
+    return without_r_missing(obs[key])
 
 
 def as_text(value: Any) -> str:
@@ -59,31 +70,61 @@ def as_labels(values: pd.Series) -> Labels:
     texts = [as_text(value) for value in uniques]
     used = np.bincount(codes.astype(np.intp) + 1, minlength=len(texts) + 1)[1:]
     names = list(
-        dict.fromkeys(text for text, n in zip(texts, used, strict=True) if n and text.strip() not in _MISSING)
+        dict.fromkeys(text for text, n in zip(texts, used, strict=True) if n and text.strip() not in BLANKS)
     )
     index = pd.Index(names if categorical else natsorted(names), dtype=object)
     return Labels(index.to_numpy(), np.append(index.get_indexer(texts), -1).astype(np.int32)[codes])
 
 
+def combined(parts: Sequence[Labels]) -> Labels:
+    """Return the combinations in use of several columns' labels, as "a, b". A row needs all of them."""
+    if len(parts) == 1:
+        return parts[0]
+    stacked, shape = np.array([part.codes for part in parts]), [max(len(part.names), 1) for part in parts]
+    whole, codes = (stacked >= 0).all(axis=0), np.full(stacked.shape[1], -1, np.int32)
+    codes[whole], used = pd.factorize(np.ravel_multi_index(tuple(stacked[:, whole]), shape), sort=True)
+    texts = [part.names[at] for part, at in zip(parts, np.unravel_index(used, shape), strict=True)]
+    # Quotes keep ("a, b", "c") apart from ("a", "b, c").
+    names = [
+        ", ".join(repr(text) if "," in text else text for text in row) for row in zip(*texts, strict=True)
+    ]
+    return Labels(np.array(names, object), codes)
+
+
+def _comparable(values: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return numbers that are equal where a column's values are, and which rows have a value."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        return values.to_numpy(), values.notna().to_numpy()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, uniques = values.cat.codes.to_numpy(), values.cat.categories
+    else:
+        codes, uniques = pd.factorize(values)
+    used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1, minlength=len(uniques) + 1)[1:])
+    texts, has_value = [as_text(value).strip() for value in uniques[used]], np.zeros(len(uniques) + 1, bool)
+    has_value[used] = ~is_placeholder(texts) & ~np.isin(texts, list(BLANKS))
+    return codes, has_value[codes]
+
+
 def constant_within(values: pd.Series, samples: Labels) -> tuple[pd.Series, np.ndarray]:
-    """Return a column's value per sample, and the samples within which it varies."""
-    codes = samples.codes
-    first = np.zeros(len(samples.names) + 1, np.intp)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    """Return a column's value per sample, and the samples within which it varies.
+
+    Cells without a value take that of their sample's other cells.
+    """
     if values.dtype == object:
         values = values.map(lambda value: value if pd.api.types.is_scalar(value) else str(value))
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        comparable = values.cat.codes.to_numpy()
-    else:
-        comparable = (
-            values.to_numpy()
-            if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-            else pd.factorize(values)[0]
-        )
-    expected = comparable[first][codes]
-    differs = (comparable != expected) & ~(np.isnan(comparable) & np.isnan(expected))
+    codes, (comparable, has_value) = samples.codes, _comparable(values)
+    first = np.zeros(len(samples.names) + 1, np.intp)
+    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    if not has_value.all():
+        rows = np.flatnonzero(has_value)[::-1]
+        first[codes[rows]] = rows
+    differs = (comparable != comparable[first][codes]) & has_value
     varying = np.bincount(codes[differs] + 1, minlength=len(first))[1:] > 0
-    return values.iloc[first[:-1]].set_axis(samples.names), samples.names[varying]
+    per_sample, names = values.iloc[first[:-1]].set_axis(samples.names), samples.names[varying]
+    if len(names) and all(may_be_placeholder([name], ids=True) for name in names):
+        # Cells of several donors, as under "pooled" or "Doublet", have no one value.
+        return per_sample.mask(varying), names[:0]
+    return per_sample, names
 
 
 def read_per_sample(adata: AnnData, key: str, samples: Labels | None) -> pd.Series:
@@ -126,7 +167,24 @@ def as_numbers(values: pd.Series) -> np.ndarray | None:
     kind = pd.api.types.infer_dtype(values)
     if kind not in ("integer", "floating", "mixed-integer-float", "decimal"):
         return None
-    return pd.to_numeric(values).to_numpy(float, na_value=np.nan)
+    numbers = pd.to_numeric(values).to_numpy(float, na_value=np.nan)
+    return np.where(numbers == R_MISSING, np.nan, numbers)
+
+
+def looks_like_codes(values: pd.Series) -> bool:
+    """Tell whether a column of numbers may stand for categories, as 1 and 2 do for the sexes.
+
+    Codes are whole, repeat, and lie close together, though filtering may have removed some.
+    """
+    numbers = as_numbers(values)
+    if numbers is None or not len(numbers := numbers[~np.isnan(numbers)]):
+        return False
+    levels = np.unique(numbers)
+    if not np.isfinite(levels).all() or (levels % 1).any() or len(levels) > max(2, len(numbers) / 2):
+        return False
+    if len(levels) > _MOST_CODES:
+        return bool(levels[0] in (0, 1) and np.ptp(levels) < len(levels))
+    return bool(len(levels) < min(3, len(numbers)) or np.ptp(levels) < 2 * len(levels))
 
 
 def read_palette(adata: AnnData, key: str) -> dict[Any, str]:
@@ -138,7 +196,7 @@ def read_palette(adata: AnnData, key: str) -> dict[Any, str]:
     return dict(zip(values.cat.categories, colors, strict=False)) if fits else {}
 
 
-def warn_of_lookalikes(names: np.ndarray, key: str) -> None:
+def warn_of_lookalikes(names: np.ndarray, key: str, *, ids: bool = False) -> None:
     """Name the labels that differ only in case or surrounding spaces, or that look like a missing value."""
     spellings = defaultdict(list)
     for name in names:
@@ -148,17 +206,36 @@ def warn_of_lookalikes(names: np.ndarray, key: str) -> None:
             f"In adata.obs[{key!r}], {quoted(alike)} differ only in case or surrounding spaces. "
             "They are kept apart; if they mean the same, give them one spelling."
         )
-    if doubtful := [name for word in spellings if word in _PERHAPS_MISSING for name in spellings[word]]:
+    if len(doubtful := names[may_be_placeholder(names, ids=ids)]):
         warn(
             f"In adata.obs[{key!r}], {quoted(doubtful)} counts as a label like the others. "
-            "If it means that the value is missing, replace it with NaN."
+            f"If it means that there is no {'single ' * ids}value, replace it with NaN."
         )
 
 
-def read_labels(adata: AnnData, key: str) -> Labels:
-    """Read the sample or batch of each cell, and warn of missing and look-alike ids."""
-    labels = as_labels(read_column(adata, key))
-    if n_missing := np.count_nonzero(labels.codes < 0):
-        warn(f"{n_missing:,} cells have no value in adata.obs[{key!r}] and are left out.")
-    warn_of_lookalikes(labels.names, key)
-    return labels
+def without_placeholders(labels: Labels, key: str | None = None) -> Labels:
+    """Count labels such as "Unknown" as missing. With the column's `key`, say so and name doubtful labels."""
+    kept = ~is_placeholder(labels.names)
+    if key is not None:
+        if not kept.all():
+            warn(
+                f"In adata.obs[{key!r}], {quoted(labels.names[~kept])} counts as missing. "
+                "If it is a group of its own, rename it."
+            )
+        warn_of_lookalikes(labels.names[kept], key)
+    codes = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+    return Labels(labels.names[kept], codes[labels.codes])
+
+
+def read_labels(adata: AnnData, key: Any) -> Labels:
+    """Read each cell's sample or batch, from one column or a list, and warn of missing and doubtful ids.
+
+    Placeholders are named and kept: a pool, or a blinded sample, can be a real one.
+    """
+    parts = []
+    for name in key if isinstance(key, list | tuple) else [key]:
+        parts.append(labels := as_labels(read_column(adata, name)))
+        if n_missing := np.count_nonzero(labels.codes < 0):
+            warn(f"{n_missing:,} cells have no value in adata.obs[{name!r}] and are left out.")
+        warn_of_lookalikes(labels.names, name, ids=True)
+    return combined(parts)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .columns import Labels, as_labels, read_column, read_labels
+from .columns import Labels, as_labels, combined, read_column, read_labels
 from .coordinates import in_memory
 from .messages import lookup, quoted, warn
 from .options import require_memory
@@ -119,7 +119,9 @@ def reread_samples(adata: AnnData, params: dict[str, Any]) -> Samples:
     """Read, without checks or warnings, the samples or batches that are now under a stored result's keys."""
     if "weights_key" in params:
         return _from_weights(adata, params["weights_key"])
-    return from_labels(as_labels(read_column(adata, params.get("batch_key") or params["sample_key"])))
+    key = params["sample_key"] if "sample_key" in params else params["batch_key"]
+    names = [key] if isinstance(key, str) else key
+    return from_labels(combined([as_labels(read_column(adata, name)) for name in names]))
 
 
 def read_samples(
@@ -132,7 +134,7 @@ def read_samples(
 ) -> Samples:
     """Read the samples from a column of `obs` or from weights in `obsm`."""
     if sample_key is not None and weights_key is None:
-        samples = from_labels(read_labels(adata, sample_key))
+        samples = from_labels(read_labels(adata, [sample_key]))
         if len(samples.ids) > max(50, 0.9 * samples.measures.nnz):
             raise ValueError(
                 f"adata.obs[{sample_key!r}] has {len(samples.ids):,} values for {adata.n_obs:,} cells, like "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .columns import as_labels, as_numbers, as_text, warn_of_lookalikes
-from .messages import lookup, quoted, warn
+from .messages import lookup, warn
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
