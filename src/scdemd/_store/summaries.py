@@ -1,4 +1,4 @@
-"""How the samples' means, quantiles and cells per cluster are laid out in a result."""
+"""How the samples' moments, quantiles and cells per cluster are laid out in a result."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ def describe_summaries(
     found = summarize(x, measures, (centres - centre) / scale)
     summaries = {
         "means": found.means.astype(float) * scale + centre,
+        "spreads": found.spreads.astype(float) * scale,
+        "correlations": found.correlations,
         "quantiles": (found.quantiles * scale + centre).reshape(len(samples.ids), -1),
         "counts": found.counts.astype(np.float32),
     }
