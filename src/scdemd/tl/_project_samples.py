@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
-from .. import _diffusion, _graph, _inputs, _stats, _store
+from .. import _inputs, _store
 from .._docs import shared_docs
 from .._inputs.coordinates import check_finite, raw_coordinates, standardize
 from .._inputs.query import in_reference_space
 from .._parallel import threads
+from .._store.projection import load_reference, pack_placement
 
 if TYPE_CHECKING:
     from anndata import AnnData
     from numpy.typing import ArrayLike
+
+#: With more than this share of its cells off the manifold, a sample's place says little.
+_MOSTLY = 0.5
+#: Cells beyond so many of the reference's radii are far off it in any case, and their squares would overflow.
+_FARTHEST = 1e6
 
 
 def _shared_space(
@@ -42,25 +47,17 @@ def _shared_space(
             "As `use_rep`, name coordinates that both share."
         )
     check_finite(new := new[cells[0]], where)
-    # Cells beyond this are far off the manifold in any case, and their squares would overflow.
-    return standardize(
-        new.clip(old.centre - 1e6 * old.scale, old.centre + 1e6 * old.scale), old.centre, old.scale
-    ), old.values
+    reach = _FARTHEST * old.scale
+    return standardize(new.clip(old.centre - reach, old.centre + reach), old.centre, old.scale), old.values
 
 
-def _on_map(
-    reference: AnnData, stored: _store.StoredDistances, distances: np.ndarray
-) -> dict[str, Any] | None:
-    """Return the new samples' places on the reference's map, and that map."""
-    if "distances" not in stored.result:
-        return None
-    layout = _stats.classical_mds(stored.square())
-    return {
-        "points": layout.place(distances),
-        "variance_ratio": layout.shares,
-        "reference_points": layout.points,
-        "reference_obs": _store.pack_table(_inputs.sample_table(reference, stored.labels, stored.ids)),
-    }
+def _warn_if_off_manifold(ids: np.ndarray, shares: np.ndarray) -> None:
+    if len(foreign := ids[shares > _MOSTLY]):
+        _inputs.warn(
+            f"Most cells of the samples {_inputs.quoted(foreign)} lie off the reference's manifold, so their "
+            "distances mean little. Check that both were normalised alike, or integrate them and pass "
+            "`use_rep`."
+        )
 
 
 @shared_docs
@@ -117,48 +114,21 @@ def project_samples(
     stored = _store.load_distances(reference, key, "diffusion_emd", whole=True)
     result, known = stored.result, _store.original_samples(reference, stored.result)
     samples = _inputs.read_samples(query, sample_key, mask_obs=mask_obs, at_least=1)
-    model, old = _store.load_model(result), _store.load_embedding(result)
+    frozen = load_reference(reference, result, known)
     _inputs.require_memory(
-        8 * len(samples.ids) * sum(old.signal.shape),
+        8 * len(samples.ids) * sum(frozen.embedding.signal.shape),
         f"Placing {len(samples.ids):,} samples",
         "Place fewer at a time.",
     )
-    on_graph = np.bincount(model.order, minlength=reference.n_obs) > 0
-    owners = np.arange(reference.n_obs) if known.labels is None else known.labels.codes
 
     rng = _inputs.read_rng(rng)
     with threads(n_jobs):
-        queries, x = _shared_space(query, reference, result, use_rep, (samples.cells, on_graph))
-        graph = _store.load_graph(reference, result)
-        nearest, far = _graph.anchor(x, _graph.among_some(graph, on_graph), owners[on_graph], queries, rng)
-        anchors, off = np.zeros(query.n_obs, np.int32), np.zeros(query.n_obs)
-        anchors[samples.cells], off[samples.cells] = np.flatnonzero(on_graph)[nearest], far
+        queries, x = _shared_space(query, reference, result, use_rep, (samples.cells, frozen.on_graph))
+        anchors = frozen.anchor(x, queries, samples.cells, rng)
         if mask_obs is None and known.mask is not None:
-            samples = _inputs.within_mask(samples, known.mask[anchors], "the reference's `mask_obs`")
-        own = samples.measures
-        # Cells on one anchor stay separate entries, since each has its own sampling noise.
-        measures = sparse.csr_array(
-            (own.data, anchors[own.indices], own.indptr), (own.shape[0], reference.n_obs)
-        )
-        n_draws = 0 if old.noise is None else _diffusion.noise_draws(known.sizes)
-        new = _diffusion.embed(
-            model.walk(graph), model, measures, n_draws=n_draws, rng=rng, origin=old.origin
-        )
-        distances = _diffusion.distances(new, old, model.columns.bands)
-        values = {
-            **_store.describe_cohort(query, samples),
-            "reference_samples": known.ids,
-            "distances": distances,
-            "embedding": new.signal,
-            "noise_floor": new.noise_floor(),
-            "off_manifold": own @ off,
-            "mds": _on_map(reference, stored, distances),
-        }
-    if len(foreign := samples.ids[own @ off > 0.5]):
-        _inputs.warn(
-            f"Most cells of the samples {_inputs.quoted(foreign)} lie off the reference's manifold, so their "
-            "distances mean little. Check that both were normalised alike, or integrate them and pass "
-            "`use_rep`."
-        )
+            samples = _inputs.within_mask(samples, known.mask[anchors.cells], "the reference's `mask_obs`")
+        placement = frozen.place(samples.measures, anchors, rng)
+        values = _store.describe_cohort(query, samples) | pack_placement(reference, stored, placement)
+    _warn_if_off_manifold(samples.ids, placement.off_manifold)
     params = {"sample_key": sample_key, "use_rep": use_rep, "key": key}
     return _store.save(query, key_added, "project_samples", params, values, copy=copy)
