@@ -61,11 +61,18 @@ def as_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
 
 
+def scalars(values: pd.Series) -> pd.Series:
+    """Return a column in which lists and other containers are text."""
+    if values.dtype != object or not pd.api.types.infer_dtype(values).startswith(("mixed", "unknown")):
+        return values
+    return values.map(lambda value: value if pd.api.types.is_scalar(value) else str(value))
+
+
 def as_labels(values: pd.Series) -> Labels:
     """Turn a column into text labels: in the order of its categories, or else in natural order."""
     categorical = isinstance(values.dtype, pd.CategoricalDtype)
     codes, uniques = (
-        (values.cat.codes.to_numpy(), values.cat.categories) if categorical else pd.factorize(values)
+        (values.cat.codes.to_numpy(), values.cat.categories) if categorical else pd.factorize(scalars(values))
     )
     texts = [as_text(value) for value in uniques]
     used = np.bincount(codes.astype(np.intp) + 1, minlength=len(texts) + 1)[1:]
@@ -110,8 +117,7 @@ def constant_within(values: pd.Series, samples: Labels) -> tuple[pd.Series, np.n
 
     Cells without a value take that of their sample's other cells.
     """
-    if values.dtype == object:
-        values = values.map(lambda value: value if pd.api.types.is_scalar(value) else str(value))
+    values = scalars(values)
     codes, (comparable, has_value) = samples.codes, _comparable(values)
     first = np.zeros(len(samples.names) + 1, np.intp)
     first[codes[::-1]] = np.arange(len(codes))[::-1]

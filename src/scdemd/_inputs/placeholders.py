@@ -23,7 +23,7 @@ _CERTAIN = re.compile(
     r"|specified)|pooled|doublets?|multiplets?"
 )
 #: These can also be real: no treatment, a patient's initials, a test that came out negative.
-_DOUBTFUL = re.compile(r"na|none|null|nd|n\.d\.?|n/d|\.|-{2,}|[\u2013\u2014]|-99+")
+_DOUBTFUL = re.compile(r"na|none|null|nd|n\.d\.?|n/d|\.|-{2,}|[\u2013\u2014]")
 #: Ordinary levels of a variable, but as ids they mark the cells that a demultiplexer left over.
 _NO_ID = re.compile(r"negatives?|ambiguous|amb|dbl|blank|mixed|multiple|pool|-|-1")
 
