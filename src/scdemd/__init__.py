@@ -2,7 +2,8 @@
 
 from importlib.metadata import version
 
-from . import datasets, get, pl, tl
+from . import datasets, get, pl, pp, tl
+from ._store import StaleResultError as StaleResultError
 
 __version__ = version("scdemd")
-__all__ = ["datasets", "get", "pl", "tl"]
+__all__ = ["datasets", "get", "pl", "pp", "tl"]
