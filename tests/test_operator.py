@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from scdemd import _graph
-from scdemd._diffusion import Diffusion
+from scdemd._diffusion import Diffusion, Scales
 
 from .reference import dense_walk, diffused
 from .test_graph import graph_of, points
@@ -43,7 +43,11 @@ def test_bands_are_differences_of_powers_and_conserve_mass(exact, tolerance, str
     graph, measures = graph_of(points(300, 3)) * np.float32(strength), signed_measures(5, 300)
     operator, groups = Diffusion.on(graph, 1, exact=exact), np.array([0, 100, 300])
     times = [measures @ np.linalg.matrix_power(dense_walk(graph), 2**level) for level in range(11)]
-    for band, truth in zip(operator.bands(measures, 10), [*np.diff(times, axis=0), times[-1]], strict=True):
+    for band, truth in zip(
+        Scales(0.25, 10, 10).of_doublings(operator.bands(measures)),
+        [*np.diff(times, axis=0), times[-1]],
+        strict=True,
+    ):
         change = band.change(np.arange(300))
         assert_close(change, truth, measures, tolerance)
         np.testing.assert_allclose(band.norms(), np.abs(change).sum(axis=1), rtol=1e-4)
@@ -60,6 +64,6 @@ def test_doublings_hold_where_the_lowest_eigenvalue_is_estimated(n_pairs):
     walk, measures = operator.walk, signed_measures(4, graph.shape[0])
     assert walk.likely_lowest < -0.95 if n_pairs else walk.likely_lowest > walk.lowest + 0.3
     truth, each_row = diffused(graph, measures, 1), np.arange(graph.shape[0] + 1)
-    for level, band in zip(range(9), operator.bands(measures, 9), strict=False):
+    for level, band in zip(range(9), operator.bands(measures), strict=False):
         truth = diffused(graph, truth, 2**level)
         assert np.abs(band.mass_after(each_row) - truth).max() <= 3e-3 * measures.max()

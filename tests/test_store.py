@@ -172,7 +172,7 @@ def test_a_second_run_leaves_nothing_of_the_first(analysed):
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-@pytest.mark.parametrize("where", ["_diffusion.embedding._embed_block", "_store.results._checksum"])
+@pytest.mark.parametrize("where", ["_diffusion.fine._diffuse", "_store.results._checksum"])
 def test_an_interrupt_writes_nothing(embedded, monkeypatch, error, where):
     def fail(*_):
         raise error

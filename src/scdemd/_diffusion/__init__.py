@@ -1,13 +1,14 @@
 """Diffusion EMD on a graph: fit a model, embed measures, and compare the embeddings."""
 
 from .coarse import Coarse
-from .embedding import Embedding, embed, noise_draws
+from .embedding import Embedding, embed
 from .model import Columns, Model, Options, embedding_width
 from .nearest import search_embedding
 from .operator import Diffusion
 from .pairs import distances
 from .pipeline import Run, diffusion_emd, project
 from .scales import Scales
+from .shares import Probes, choose_probes, shares
 from .witness import witness
 
 __all__ = [
@@ -17,14 +18,16 @@ __all__ = [
     "Embedding",
     "Model",
     "Options",
+    "Probes",
     "Run",
     "Scales",
+    "choose_probes",
     "diffusion_emd",
     "distances",
     "embed",
     "embedding_width",
-    "noise_draws",
     "project",
     "search_embedding",
+    "shares",
     "witness",
 ]

@@ -16,6 +16,8 @@ from numba.extending import intrinsic
 from .._parallel import kernel, over_rows
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from .._graph import Walk
 
 LANES = 16
@@ -105,19 +107,38 @@ def new_block(walk: Walk) -> np.ndarray:
     return memory[start : start + n * LANES].reshape(n, LANES)
 
 
+def _combine(walk: Walk, blocks: tuple[np.ndarray, ...], factors: tuple[float, ...]) -> None:
+    """With `blocks = (out, u, v, w)`, set `out` to the sum of `factors` times `(u, v, w, P u)`."""
+    matrix, typed = walk.matrix, tuple(np.array(factors, walk.degree.dtype))
+    over_rows(
+        _update_rows, len(walk.degree), matrix.data, matrix.indices, matrix.indptr, blocks, typed, size=_ROWS
+    )
+
+
 def apply_series(
     walk: Walk, series: np.ndarray, x: np.ndarray, out: np.ndarray, spare: np.ndarray
 ) -> np.ndarray:
     """Write a Chebyshev series of `P`, times `x`, to `out`: Clenshaw's recurrence, in one pass per term."""
-    matrix, slope = walk.matrix, 2 / (1 - walk.lowest)
+    slope = 2 / (1 - walk.lowest)
     (newer, scale), (older, older_scale) = (x, series[-1]), (x, 0.0)
     for order in reversed(range(len(series) - 1)):
         target, twice = spare if order % 2 else out, scale * (2 if order else 1)
-        factors = np.array([twice * (1 - slope), -older_scale, series[order], twice * slope], x.dtype)
-        operands = (target, newer, older, x), tuple(factors)
-        over_rows(_update_rows, len(x), matrix.data, matrix.indices, matrix.indptr, *operands, size=_ROWS)
+        _combine(
+            walk, (target, newer, older, x), (twice * (1 - slope), -older_scale, series[order], twice * slope)
+        )
         (newer, scale), (older, older_scale) = (target, 1.0), (newer, scale)
     return out
+
+
+def polynomials(walk: Walk, x: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the Chebyshev polynomials of `P`, times `x`, in rising order. `x` and each are overwritten."""
+    slope, newer, older = 2 / (1 - walk.lowest), x, new_block(walk)
+    yield x
+    _combine(walk, (older, x, x, x), (1 - slope, 0, 0, slope))
+    while True:
+        newer, older = older, newer
+        yield newer
+        _combine(walk, (older, newer, older, newer), (2 * (1 - slope), -1, 0, 2 * slope))
 
 
 @kernel

@@ -7,11 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
+from .readout import Readout
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from .._graph import Hierarchy, Walk
 
 _STEPS_PER_CELL = 32
@@ -19,18 +22,12 @@ _PAIRS_PER_GROUP = 512
 _LEVELS = 3
 _STAYING = 0.3
 _NEGLIGIBLE = 0.01
+#: A gain that float32 would not show.
+_DEAD = 1e-7
 
 
 def _group_of(groups: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(groups) - 1, dtype=np.int32), np.diff(groups))
-
-
-@dataclass(frozen=True)
-class Masses:
-    """Rows of mass per group: as they are in the groups that keep theirs, and as a spectrum in the others."""
-
-    isolated: np.ndarray
-    spectrum: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,28 +50,43 @@ class Coarse:
         """The group of each of the walk's rows."""
         return _group_of(self.groups)
 
-    def expand(self, mass: np.ndarray) -> Masses:
-        """Expand rows of mass per group, or stacks of such rows, in the eigenvectors."""
-        spectrum = np.tensordot(mass[..., self.connected] / self.root_mass, self.vectors, 1)
-        return Masses(np.delete(mass, self.connected, axis=-1), spectrum)
+    def response(self, mass: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """Apply a function of the operator to rows of mass. `gains` are its values at 1 and at `values`."""
+        out, (vectors, scaled) = mass * np.float32(gains[0]), self._live_modes(gains)
+        out[:, self.connected] = (mass[:, self.connected] / self.root_mass) @ vectors @ scaled.T
+        return out
 
-    def response(self, masses: Masses, gains: np.ndarray, at: np.ndarray | None = None) -> np.ndarray:
-        """Apply a function of the operator, whose `gains` are its values at 1 and at `values`.
+    def readout(
+        self, gains: Sequence[np.ndarray], bounds: np.ndarray, groups: np.ndarray, factor: np.ndarray
+    ) -> Readout:
+        """Return the map to the responses in `groups`, times `factor`. `bounds` give each gain's columns."""
+        slot = np.searchsorted(self.connected, groups)
+        is_connected = np.append(self.connected, -1)[slot] == groups
+        matrix = np.zeros((len(self.connected), len(groups)), np.float32)
 
-        The result is the mass in the groups `at` (by default all), which has one row per stack.
-        """
-        at = np.arange(len(self.groups) - 1) if at is None else at
-        slot = np.searchsorted(self.connected, at)
-        moves, out = np.append(self.connected, -1)[slot] == at, np.zeros((), np.float32)
-        if moves.any():
-            # The eigenvalues rise, so the modes that have died out come first.
-            live, slots = slice(np.argmax(np.abs(gains[1:]) > 1e-7), None), slot * moves
-            spectrum = masses.spectrum[..., live] * gains[1:][live].astype(np.float32)
-            out = (spectrum @ self.vectors[slots, live].mT) * self.root_mass[slots][..., None, :]
-        if moves.all():
-            return out
-        isolated = np.take_along_axis(masses.isolated, ((at - slot) * ~moves)[..., None, :], axis=-1)
-        return np.where(moves[..., None, :], out, isolated * np.float32(gains[0]))
+        def fill(at: int) -> None:
+            own, (vectors, scaled) = slice(*bounds[at : at + 2]), self._live_modes(gains[at])
+            kept = scaled[slot[own] * is_connected[own]] * (factor * is_connected)[own, None].astype(
+                np.float32
+            )
+            np.matmul(vectors / self.root_mass[:, None], kept.T, out=matrix[:, own])
+
+        thread_map(fill, range(len(gains) if is_connected.any() else 0))
+        own_factor = np.repeat([gain[0] for gain in gains], np.diff(bounds)) * factor * ~is_connected
+        return Readout(self.connected, matrix, groups, own_factor.astype(np.float32))
+
+    def after_first_lag(self, measures: sparse.csr_array) -> np.ndarray:
+        """Return the mass per group after one lag, as far as the measures' own mass per group tells it."""
+        shape = measures.shape[0], len(self.groups) - 1
+        pooled = sparse.csr_array((measures.data, self.group_of[measures.indices], measures.indptr), shape)
+        return self.response(pooled.astype(np.float32).toarray(), np.append(1.0, self.values))
+
+    def _live_modes(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the eigenvectors that have a gain, and the mass that each then leaves in the groups."""
+        # The eigenvalues rise, so the modes that have died out come first.
+        first = np.argmax(np.append(np.abs(gains[1:]), 1) > _DEAD)
+        vectors = self.vectors[:, first:]
+        return vectors, vectors * gains[1:][first:].astype(np.float32) * self.root_mass[:, None]
 
     def power(self, lags: int) -> np.ndarray:
         """Return the gains of `lags` further lags."""

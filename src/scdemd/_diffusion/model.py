@@ -17,11 +17,14 @@ from .coarse import Coarse, coarse_operator, mixes_groups
 from .measures import canonical_order
 from .operator import Diffusion
 from .scales import Scales, top_scale
+from .shares import choose_probes
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from scipy import sparse
+
+    from .readout import Readout
 
 MAX_WIDTH = 32_768
 #: The share of the distance that may lie within groups once the diffusion leaves the cells.
@@ -68,12 +71,22 @@ class Model:
     scales: Scales
     columns: Columns
     coarse: Coarse | None
+    probe_cells: np.ndarray
+    probe_steps: np.ndarray
 
     def operator(self, graph: sparse.csr_array) -> Diffusion:
         """Rebuild the operator that the model was fitted on."""
         return Diffusion.on(graph, self.anisotropy, self.order, exact=self.exact)
 
-    walk = operator
+    def coarse_readout(self, coarse: Coarse, *, from_start: bool = False) -> Readout:
+        """Return the map to the coarse bands' columns from the mass per group after one lag, or before."""
+        lag = np.append(1.0, coarse.values) if from_start else 1
+        gains, bounds = self.scales.coarse_gains(coarse), self.columns.bands[self.scales.n_fine :]
+        own = slice(bounds[0], bounds[len(gains)])
+        index, factor = self.columns.index[own], self.columns.factor[own]
+        return coarse.readout(
+            [gain * lag for gain in gains], bounds[: len(gains) + 1] - bounds[0], index, factor
+        )
 
 
 def _pilot_mixing(measures: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
@@ -98,8 +111,9 @@ def _run_pilot(
 ) -> tuple[Scales, Coarse | None, list[np.ndarray]]:
     """Raise `scales.fine` until pooling loses little; also return how much the samples differ per column."""
     on_cells, walk, weights = replace(scales, fine=scales.top), operator.walk, scales.weights
-    bands = operator.bands(operator.on_rows(measures), scales.top, mixing=_pilot_mixing(measures, rng))
+    bands = operator.bands(operator.on_rows(measures), mixing=_pilot_mixing(measures, rng))
     spreads, norms, losses = [], [], []
+    bands = scales.of_doublings(bands)
     for band, pair in enumerate(bands):
         spreads.append(pair.spread(_PAIRS))
         norms.append(weights[band] * pair.norms()[:_PAIRS].sum())
@@ -117,8 +131,7 @@ def _run_pilot(
         return on_cells, None, spreads
 
     scales, coarse = replace(scales, fine=band), coarse_operator(walk, hierarchy.groups, 2**band, rng)
-    masses = coarse.expand(mass)
-    responses = [coarse.response(masses, gains) for gains in scales.coarse_gains(coarse)]
+    responses = [coarse.response(mass, gains) for gains in scales.coarse_gains(coarse)]
     # Two more bands on the cells show what the groups really lose.
     for at, pair in enumerate(islice(bands, 2), band + 1):
         norms.append(weights[at] * pair.norms()[:_PAIRS].sum())
@@ -217,7 +230,16 @@ def fit(
         np.arange(len(hierarchy.components) - 1), np.diff(hierarchy.components)
     )
     return (
-        Model(options.anisotropy, options.exact, hierarchy.order, centre, scales, columns, coarse),
+        Model(
+            options.anisotropy,
+            options.exact,
+            hierarchy.order,
+            centre,
+            scales,
+            columns,
+            coarse,
+            *choose_probes(hierarchy.order[centre > 0]),
+        ),
         operator,
         components,
     )

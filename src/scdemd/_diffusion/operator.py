@@ -6,6 +6,7 @@ Only this module knows the blocks that hold a batch of samples, their scratch sp
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import count, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,6 +36,15 @@ class Band:
     def change(self, rows: np.ndarray | slice) -> np.ndarray:
         """Return the change of mass, as measures by `rows`."""
         return (self._later[rows, : self._size] - self._earlier[rows, : self._size]).T * self._degree[rows]
+
+    def mass(self, rows: np.ndarray) -> np.ndarray:
+        """Return the mass at the later time, as measures by `rows`."""
+        return self._later[rows, : self._size].T * self._degree[rows]
+
+    def remainder(self) -> Band:
+        """Return the later measures as a band, as at the top scale. This band holds no longer."""
+        self._earlier[:] = 0
+        return self
 
     def norms(self) -> np.ndarray:
         """Return the L1 norm of each measure's change."""
@@ -118,6 +128,24 @@ class Diffusion:
         parts = ranges(measures.shape[0] if mixing is None else len(mixing), self.batch_size)
         return thread_iter(run, parts, progress="diffusion", max_threads=self.max_threads)
 
+    def mass_at(self, measures: sparse.csr_array, cells: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Return each measure's mass at each of `cells`, after that cell's number of `steps`."""
+        measures, rows = self.on_rows(measures), self.walk.position[cells]
+        times, time_of = np.unique(steps, return_inverse=True)
+        # All times are series in the same polynomials of `P`, so the longest pays for the others.
+        weights = np.array(list(zip_longest(*(self._series(int(t)) for t in times), fillvalue=0)))
+        weights = (weights[:, time_of] * self.walk.degree[rows]).astype(np.float32)
+        out = np.empty((measures.shape[0], len(rows)), np.float32)
+
+        def fill(part: slice) -> None:
+            terms = blocks.polynomials(self.walk, self._start(measures[part]))
+            total = sum(weight[:, None] * term[rows] for weight, term in zip(weights, terms, strict=False))
+            out[part] = total.T[: part.stop - part.start]
+
+        parts = ranges(len(out), self.batch_size)
+        list(thread_iter(fill, parts, progress="diffusion", max_threads=self.max_threads))
+        return out
+
     def average(self, function: np.ndarray, t: int) -> np.ndarray:
         """Return `P^t function`, for a function on the rows."""
         block = blocks.new_block(self.walk)
@@ -127,12 +155,11 @@ class Diffusion:
     def bands(
         self,
         measures: sparse.csr_array,
-        top: int,
         *,
         centre: np.ndarray | None = None,
         mixing: np.ndarray | None = None,
     ) -> Iterator[Band]:
-        """Yield the changes from time `2^k` to `2^(k+1)` for `k < top`, and then the measures at `2^top`.
+        """Yield the changes from time `2^k` to `2^(k+1)`, for k = 0, 1, ...
 
         `measures` are over rows, and one batch at most; or `mixing @ measures` is. `centre` is subtracted.
         """
@@ -140,12 +167,10 @@ class Diffusion:
         spare = self._start(measures, centre) if mixing is None else self._mix(measures, mixing)
         earlier, later = blocks.new_block(self.walk), blocks.new_block(self.walk)
         blocks.apply_series(self.walk, self._series(1), spare, later, earlier)
-        for level in range(top):
+        for level in count():
             earlier, later = later, earlier
             blocks.apply_series(self.walk, self._doubling(2**level), earlier, later, spare)
             yield Band(earlier, later, self.walk.degree, size)
-        earlier[:] = 0
-        yield Band(earlier, later, self.walk.degree, size)
 
     def _series(self, t: int) -> np.ndarray:
         return power_series(t, self.walk.lowest, EXACT if self.exact else FAST)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from .coarse import Coarse
+    from .operator import Band
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,12 @@ class Scales:
     def n_fine(self) -> int:
         """The number of bands that are evaluated on cells."""
         return self.fine + (self.fine == self.top)
+
+    def of_doublings(self, doublings: Iterator[Band]) -> Iterator[Band]:
+        """Yield all bands on the cells, unweighted, from an operator's endless ones."""
+        for band in islice(doublings, self.top):
+            yield band
+        yield band.remainder()
 
     def coarse_gains(self, coarse: Coarse) -> list[np.ndarray]:
         """Return each coarse band, unweighted, as a function of the operator applied at time `2^fine`."""

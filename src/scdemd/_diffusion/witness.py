@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 
 def _coarse_part(coarse: Coarse, scales: Scales, mass: np.ndarray) -> np.ndarray:
     """Return, per group, the coarse bands' signs carried back to the start of the coarse scales."""
-    masses, total = coarse.expand(mass), np.zeros(mass.shape[1])
+    total = np.zeros(mass.shape[1])
     # The operator is reversible: on functions it acts as on measures, between factors of the stationary mass.
     stationary = np.ones(len(total), mass.dtype)
     stationary[coarse.connected] = coarse.root_mass**2
     for weight, gains in zip(scales.weights[scales.fine :], scales.coarse_gains(coarse), strict=True):
-        signs = stationary * np.sign(coarse.response(masses, gains))
-        total += weight * coarse.response(coarse.expand(signs), gains)[0] / stationary
+        signs = stationary * np.sign(coarse.response(mass, gains))
+        total += weight * coarse.response(signs, gains)[0] / stationary
     return total
 
 
 def witness(operator: Diffusion, model: Model, difference: np.ndarray) -> np.ndarray:
     """Return `sum over bands of T^T sign(T difference)` on the cells, for a difference of measures."""
     scales, coarse, terms = model.scales, model.coarse, []
-    bands = operator.bands(sparse.csr_array(difference[None, model.order]), scales.top)
+    bands = scales.of_doublings(operator.bands(sparse.csr_array(difference[None, model.order])))
     for weight, band in zip(scales.weights, islice(bands, scales.n_fine), strict=False):
         terms.append(weight * np.sign(band.change(slice(None))[0], dtype=np.float32))
     if coarse is not None:

@@ -8,14 +8,11 @@ from .neighbors import Neighbors, make_lists, nearest_in, nearest_neighbors
 from .overlap import mixing, separate_sets
 from .walk import Walk, diameter, random_walk
 
-among_some = subgraph
-
 __all__ = [
     "Hierarchy",
     "Lists",
     "Neighbors",
     "Walk",
-    "among_some",
     "anchor",
     "build_hierarchy",
     "closest",

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .._diffusion import Coarse, Columns, Embedding, Model, Scales
+from .._diffusion import Coarse, Columns, Embedding, Model, Probes, Scales, choose_probes, embed
 from .._graph import compact
 from .._inputs.graph import read_pairs
+from .._parallel import threads
+from .cohort import original_samples
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -22,7 +24,13 @@ if TYPE_CHECKING:
 
 def pack_embedding(embedding: Embedding) -> dict[str, Any]:
     """Return the entries that every embedded sample has, also a projected one."""
-    return {"embedding": embedding.signal, "noise_floor": embedding.noise_floor()}
+    probes = embedding.probes
+    return {
+        "embedding": embedding.signal,
+        "noise_floor": embedding.noise_floor(),
+        "shares": embedding.shares,
+        "probes": probes and {"cells": probes.cells, "steps": probes.steps, "pooled": probes.pooled},
+    }
 
 
 def pack_run(run: Run) -> dict[str, Any]:
@@ -74,7 +82,13 @@ def load_model(result: Result) -> Model:
     """Return the model with which a result's samples were embedded."""
     stored = _from_format_1(result["model"]) if result["format_version"] == 1 else result["model"]
     scales, columns, coarse = stored["scales"], stored["columns"], stored.get("coarse")
+    if "probes" in result:
+        probe_cells, probe_steps = result["probes"]["cells"], result["probes"]["steps"]
+    else:
+        probe_cells, probe_steps = choose_probes(stored["order"][stored["centre"] > 0])
     return Model(
+        probe_cells=probe_cells,
+        probe_steps=probe_steps,
         anisotropy=stored["anisotropy"],
         exact=stored["exact"],
         order=stored["order"],
@@ -92,6 +106,23 @@ def load_embedding(result: Result) -> Embedding:
     """Return a result's embedding, with its noise if the distances were corrected."""
     noise = np.ascontiguousarray(result["noise_embedding"]) if "noise_embedding" in result else None
     return Embedding(np.ascontiguousarray(result["embedding"]), noise, result["origin"])
+
+
+def load_shares(adata: AnnData, result: Result) -> tuple[Probes, np.ndarray]:
+    """Return the probes, and a row of shares for each of a result's samples, projected or not.
+
+    A run of format 1 has none, and gets them from its cells and its graph.
+    """
+    if "shares" in result:
+        probes = result["probes"]
+        return Probes(probes["cells"], probes["steps"], probes["pooled"]), result["shares"]
+    if "model" not in result:
+        raise result.stale("it was written without shares, by scdemd 0.1")
+    model, measures = load_model(result), original_samples(adata, result).measures
+    with threads():
+        operator = model.operator(load_graph(adata, result))
+        found = embed(operator, model, measures, n_draws=0, rng=np.random.default_rng(0))
+    return cast("Probes", found.probes), cast("np.ndarray", found.shares)
 
 
 def load_graph(adata: AnnData, result: Result) -> sparse.csr_array:

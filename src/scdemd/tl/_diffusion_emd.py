@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from .._docs import shared_docs
 from .._log import step
 from .._parallel import threads
 from .._store.diffusion import pack_run
+from .._store.summaries import describe_summaries
 from ._pieces import warn_if_separate
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class _GraphOptions:
     n_neighbors: int = 15
     neighbors_key: str | None = None
     kernel: str = "gauss"
+    mask_var: Any = None
 
 
 def _check_size(samples: _inputs.Samples, options: _diffusion.Options, n_bands: int) -> None:
@@ -55,27 +57,32 @@ def _check_options(graph: _GraphOptions, options: _diffusion.Options) -> None:
     _inputs.check_flags(debias=options.debias, exact=options.exact, pairwise=options.pairwise)
     if options.max_scale is not None:
         _inputs.check_count("max_scale", options.max_scale, 1, _MAX_SCALE)
-    if graph.neighbors_key is not None and graph != _GraphOptions(neighbors_key=graph.neighbors_key):
+    builds = graph.mask_var is not None or replace(graph, neighbors_key=None) != _GraphOptions()
+    if graph.neighbors_key is not None and builds:
         raise ValueError(
             "`neighbors_key` names a finished graph. "
-            "Leave out `use_rep`, `n_pcs`, `n_neighbors` and `kernel`."
+            "Leave out `use_rep`, `n_pcs`, `n_neighbors`, `kernel` and `mask_var`."
         )
 
 
 def _build_graph(
     adata: AnnData, samples: _inputs.Samples, options: _GraphOptions, rng: np.random.Generator
-) -> tuple[sparse.csr_array, _inputs.Coordinates | None]:
-    """Return the graph of all cells, and the coordinates that it came from."""
+) -> tuple[sparse.csr_array, _GraphOptions, dict[str, Any]]:
+    """Return the graph of all cells, the options as used, and what is stored about the coordinates."""
     if options.neighbors_key is not None:
-        return _inputs.read_graph(adata, options.neighbors_key), None
-    coordinates = _inputs.read_coordinates(adata, options.use_rep, options.n_pcs, samples.cells)
+        return _inputs.read_graph(adata, options.neighbors_key), options, {}
+    coordinates = _inputs.read_coordinates(
+        adata, options.use_rep, options.n_pcs, samples.cells, options.mask_var
+    )
     x, k = coordinates.values, options.n_neighbors - 1
     with step("building the graph of cells"):
         if options.kernel == "decay":
             graph = _graph.decay_kernel(x, k)
         else:
             graph = _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, rng))
-    return _graph.pad_graph(graph, samples.cells), replace(coordinates, values=x[:0].copy())
+    described = {"digest": coordinates.digest, **describe_summaries(coordinates, samples)}
+    used = replace(options, use_rep=coordinates.key, mask_var=coordinates.markers)
+    return _graph.pad_graph(graph, samples.cells), used, described
 
 
 @shared_docs
@@ -96,6 +103,7 @@ def diffusion_emd(
     exact: bool = False,
     pairwise: bool = True,
     mask_obs: str | ArrayLike | None = None,
+    mask_var: str | ArrayLike | None = None,
     n_jobs: int | None = None,
     client: Client | None = None,
     rng: int | np.random.Generator | None = 0,
@@ -133,6 +141,8 @@ def diffusion_emd(
     pairwise
         Compute all distances. Without them, :func:`scdemd.get.nearest_samples` searches the embedding.
     {mask_obs}
+    mask_var
+        Compare cells by these columns of `X`: a boolean array, such a column of `var`, or a list of names.
     {n_jobs}
     {client}
     {rng}
@@ -144,13 +154,13 @@ def diffusion_emd(
     With `copy=True` the copy, else nothing. These fields are written:
 
     `uns[key_added]`
-        `samples` (the ids), `embedding`, `distances`, `params` (with `max_scale` as used), and what
+        `samples` (the ids), `embedding`, `distances`, `shares`, `params` (with `max_scale` as used), and what
         later steps need. Read them with :mod:`scdemd.get`.
     `obsp[key_added + "_connectivities"]`
         The graph.
     """
     _store.check_target(adata, key_added, "diffusion_emd", copy=copy)
-    graph_options = _GraphOptions(use_rep, n_pcs, n_neighbors, neighbors_key, kernel)
+    graph_options = _GraphOptions(use_rep, n_pcs, n_neighbors, neighbors_key, kernel, mask_var)
     options = _diffusion.Options(anisotropy, alpha, max_scale, debias, exact, pairwise)
     _check_options(graph_options, options)
     _inputs.check_n_jobs(n_jobs)
@@ -164,18 +174,12 @@ def diffusion_emd(
 
     rng = _inputs.read_rng(rng)
     with threads(n_jobs):
-        graph, coordinates = _build_graph(adata, samples, graph_options, *rng.spawn(1))
+        graph, graph_options, values = _build_graph(adata, samples, graph_options, *rng.spawn(1))
         run = _diffusion.diffusion_emd(graph, samples.measures, options, rng, client=client, inspect=inspect)
         mixing = samples.labels and _graph.mixing(graph, samples.measures, samples.labels.codes)
 
-    params = {
-        "sample_key": sample_key,
-        "weights_key": weights_key,
-        **asdict(graph_options),
-        **asdict(options),
-    }
-    params |= {"use_rep": coordinates and coordinates.key, "max_scale": run.model.scales.top}
-    values = _store.describe_cohort(adata, samples) | pack_run(run)
-    values |= {"mixing": mixing, "digest": coordinates and coordinates.digest}
+    options = replace(options, max_scale=run.model.scales.top)
+    params = {"sample_key": sample_key, "weights_key": weights_key} | asdict(graph_options) | asdict(options)
+    values |= _store.describe_cohort(adata, samples) | pack_run(run) | {"mixing": mixing}
     obsp = {f"{key_added}_connectivities": sparse.csr_matrix(graph)}
     return _store.save(adata, key_added, "diffusion_emd", params, values, obsp=obsp, copy=copy)
