@@ -7,6 +7,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import scdemd
+from scdemd._parallel import block_iter
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
@@ -45,3 +46,23 @@ def test_same_result_as_a_local_run(client, cohort, tmp_path, tool, kill):
     getattr(scdemd.tl, tool)(cohort, "sample")
     np.testing.assert_array_equal(remote, scdemd.get.distances(cohort, key=tool))
     assert marker.exists() == kill
+
+
+def test_a_run_outlives_the_only_worker_that_held_its_data(client, tmp_path, monkeypatch):
+    marker, scatter = tmp_path / "killed", client.scatter
+
+    def block(shared, item):
+        if item == 0 and not marker.exists():
+            marker.mkdir()
+            os._exit(1)
+        return shared[item]
+
+    def scatter_once(data, **options):
+        """Leave one copy, as dask's memory manager does."""
+        return scatter(data, **options | {"broadcast": False})
+
+    client.wait_for_workers(2)
+    monkeypatch.setattr(client, "scatter", scatter_once)
+    shared = np.arange(1e6)
+    assert list(block_iter(block, shared, range(6), client=client, progress="blocks")) == list(range(6))
+    assert marker.exists()

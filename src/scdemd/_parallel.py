@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
+
+from ._log import is_quiet
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,10 +27,19 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Out = TypeVar("Out")
 
-#: Decorator for the hot loops.
-kernel = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+#: How often in a row a cluster may lose the shared data, with no block finished in between.
+_MOST_LOSSES = 3
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a hot loop. Where numba finds no folder to keep the machine code in, each process compiles."""
+    jit = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:
+        return jit()(function)
 
 
 @cache
@@ -40,7 +51,14 @@ def _native_pools() -> ThreadpoolController:
 
 def n_threads() -> int:
     """Return the number of threads that a map started here would use."""
-    return _n_jobs.get() or numba.get_num_threads()
+    if n_jobs := _n_jobs.get():
+        return n_jobs
+    try:
+        numba.threading_layer()
+    except ValueError:
+        # Nobody has called `set_num_threads`. Asking would start numba's threads, which survive no fork.
+        return numba.config.NUMBA_NUM_THREADS
+    return numba.get_num_threads()
 
 
 @contextmanager
@@ -60,7 +78,7 @@ def ranges(n: int, size: int) -> list[slice]:
 
 
 def _with_progress(results: Iterable[Out], total: int, progress: str | None) -> Iterable[Out]:
-    if progress is None:
+    if progress is None or is_quiet():
         return results
     from tqdm import tqdm
 
@@ -109,6 +127,31 @@ def _on_worker(function: Callable[[Any, Item], Out], shared: Any, item: Item) ->
         return function(shared, item)
 
 
+def _on_cluster(
+    function: Callable[[Any, Item], Out], shared: Any, items: Sequence[Item], client: Client
+) -> Iterator[Out]:
+    """Yield the results in order. If the shared data is lost, send it again for the blocks that are left.
+
+    Every worker gets a copy, but dask's memory manager drops those that are idle, and cannot recompute one.
+    """
+    n_done, n_losses = 0, 0
+    while n_done < len(items):
+        [remote] = client.scatter([shared], broadcast=True, hash=False)
+        futures = []
+        try:
+            futures = [
+                client.submit(_on_worker, function, remote, item, pure=False) for item in items[n_done:]
+            ]
+            for future in futures:
+                yield future.result()
+                n_done, n_losses = n_done + 1, 0
+        except CancelledError:
+            if (n_losses := n_losses + 1) == _MOST_LOSSES:
+                raise
+        finally:
+            client.cancel(futures)
+
+
 def block_iter(
     function: Callable[[Any, Item], Out],
     shared: Any,
@@ -122,10 +165,4 @@ def block_iter(
     if client is None:
         yield from thread_iter(partial(function, shared), items, progress=progress, max_threads=max_threads)
         return
-    # One copy on every worker: it is sent once, and outlives the loss of any of them but the last.
-    [remote] = client.scatter([shared], broadcast=True, hash=False)
-    futures = [client.submit(_on_worker, function, remote, item, pure=False) for item in items]
-    try:
-        yield from _with_progress((future.result() for future in futures), len(items), progress)
-    finally:
-        client.cancel(futures)
+    yield from _with_progress(_on_cluster(function, shared, items, client), len(items), progress)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from numbers import Integral, Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import proclimits
 import psutil
 from anndata import AnnData
 
@@ -71,14 +71,12 @@ def read_rng(rng: Any) -> np.random.Generator:
 
 
 def _free_memory() -> int:
-    """Return the bytes that this process can still take, under the caps of `ulimit` and containers too."""
-    limits = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        process, container = psutil.Process(), Path("/sys/fs/cgroup/memory.max")
-        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-            limits.append(cap - process.memory_info().vms)
-        if container.exists() and (text := container.read_text().strip()).isdigit():
-            limits.append(int(text) - process.memory_info().rss)
+    """Return the bytes that this process can still take, also under `ulimit`, a container or a scheduler."""
+    limits, process = [psutil.virtual_memory().available], psutil.Process()
+    if budget := proclimits.get_memory_budget():
+        limits.append(budget.available)
+    if sys.platform == "linux" and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(cap - process.memory_info().vms)
     return min(limits)
 
 
