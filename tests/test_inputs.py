@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import anndata as ad
-import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -223,7 +222,7 @@ def test_containers(cohort, embedded, clean, tmp_path, how, computed):
         adata.write_zarr(tmp_path / "cells.zarr")
         adata = ad.experimental.read_lazy(tmp_path / "cells.zarr")
     else:
-        container = mudata.MuData({"rna": adata})
+        container = pytest.importorskip("mudata").MuData({"rna": adata})
         with pytest.raises(TypeError, match="one modality"):
             demd(container)
         adata = container["rna"]
