@@ -101,8 +101,6 @@ def test_markers_are_matched_by_name(cohort):
 def test_other_spaces_are_refused(genes, embedded):
     query, reference = split(genes)
     fitted(reference)
-    with pytest.raises(ValueError, match="query holds raw counts"):
-        projected(ad.AnnData(query.X.expm1(), query.obs, query.var), reference)
     with pytest.raises(ValueError, match="no loadings"):
         projected(query, embedded)
     reference.X = reference.X.expm1()

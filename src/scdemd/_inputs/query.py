@@ -1,133 +1,201 @@
-"""New cells in the coordinates of a reference: through its own features, scaling and PCA."""
+"""New cells in the coordinates of a reference, by its recipe."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
-from .._parallel import ranges
-from .coordinates import PCA_KEYS, dense, in_memory, raw_coordinates
-from .messages import quoted, warn
+from .columns import read_column
+from .messages import warn
+from .query_counts import read_counts, size_factors
+from .query_depth import Clusters, as_if_deeper, thinned
+from .query_matrix import SHARED_SPACE, check_zeros, match_query
+from .recipe_counts import ZERO, Form, Matrix, Scaling, per_entry, to_array, with_data
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
-_PROBES = 512
-_SHARED = "Or name coordinates that both objects share with `use_rep`."
+    from .query_matrix import QueryMatrix
+    from .recipe import Recipe
+    from .samples import Samples
+
+#: Least squares leaves out directions in which the features that are present keep less than this.
+_WEAK_DIRECTION = 0.1
+#: A feature that this share of the reference's cells have is expected in any sample.
+_ALWAYS = 0.9
+#: A query whose typical feature lies so many standard deviations from 0 was not z-scored.
+_OFF_CENTRE = 1.0
 
 
-def _probe_rows(adata: AnnData) -> np.ndarray:
-    return np.arange(0, adata.n_obs, adata.n_obs // _PROBES + 1)
+@dataclass(frozen=True)
+class NewCells:
+    """A query's coordinates, and for counts each sample's depth over the reference's."""
+
+    coordinates: np.ndarray
+    depths: np.ndarray | None = None
 
 
-def _expression(adata: AnnData, layer: str | None, name: str) -> Any:
-    matrix = adata.layers[layer] if layer is not None and layer in adata.layers else adata.X
-    if matrix is None:
-        raise ValueError(f"`{name}` has no X, which is needed to match its features. Keep X in it. {_SHARED}")
-    return matrix
+@dataclass(frozen=True)
+class _Map:
+    """The recipe from the scaling on, for the features that a query has."""
+
+    scaling: Scaling
+    loadings: np.ndarray | sparse.csr_array
+    offset: np.ndarray
+
+    @classmethod
+    def of(cls, recipe: Recipe, present: np.ndarray) -> _Map:
+        scaling, centre = recipe.preparation.scaling[present], recipe.centre[present]
+        if recipe.loadings is None:
+            # A marker that was not measured stands at the reference's mean.
+            means = recipe.examples.values.mean(axis=0)
+            means = recipe.preparation.scaling.apply(_form(recipe).with_log(means))
+            means[present] = 0
+            return cls(scaling, sparse.eye_array(len(means), format="csr")[present], np.nan_to_num(means))
+        loadings = recipe.loadings[present]
+        if len(present) < len(recipe.features):
+            # Least squares on the features that are present undoes the shrinkage of a plain product.
+            loadings = np.linalg.pinv(loadings, _WEAK_DIRECTION).T
+        return cls(scaling, loadings, recipe.origin - centre @ loadings)
+
+    def of_scaled(self, x: Matrix) -> np.ndarray:
+        return to_array(x @ self.loadings) + self.offset
+
+    def of_unscaled(self, values: Matrix) -> np.ndarray:
+        scaling = self.scaling
+        if scaling.changes_nothing:
+            return self.of_scaled(values)
+        if isinstance(values, np.ndarray):
+            return self.of_scaled(scaling.apply(values))
+        # Measured from what becomes of a zero, the matrix stays sparse.
+        zero, features = scaling.apply(np.zeros(values.shape[1])), values.indices
+        above = with_data(values, (scaling[features].apply(values.data) - zero[features]).astype(np.float32))
+        return self.of_scaled(above) + zero @ self.loadings
 
 
-def _match(query: AnnData, names: pd.Index) -> np.ndarray:
-    """Return the query's column for each of these features, or -1."""
-    if query.var_names.equals(names):
-        return np.arange(len(names))
-    shared = np.flatnonzero(query.var_names.isin(names))
-    if len(
-        twice := [*query.var_names[shared][query.var_names[shared].duplicated()], *names[names.duplicated()]]
-    ):
-        raise ValueError(
-            f"Several features are named {quoted(twice, 3)}. Run var_names_make_unique() on both objects."
-        )
-    return np.append(shared, -1)[query.var_names[shared].get_indexer(names)]
+def _form(recipe: Recipe) -> Form:
+    return recipe.preparation.form or Form(0.0, normalized=False, whole=False)
 
 
-def _scaling(adata: AnnData, columns: np.ndarray, probe: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return `(shift, spread)` such that `probe = (x - shift) / spread`, if `sc.pp.scale` made it."""
-    none = np.zeros(len(columns)), np.ones(len(columns))
-    if not {"mean", "std"} <= set(adata.var.columns):
-        return none
-    mean, std = (np.asarray(adata.var[name], float)[columns] for name in ("mean", "std"))
-    # Those columns stay when X is replaced, so the values decide: not scaled, not centred, or both.
-    forms = none, (none[0], std), (mean, std)
-    return min(forms, key=lambda form: np.abs(probe.mean(axis=0) - (mean - form[0]) / form[1]).mean())
+def _members(samples: Samples) -> sparse.csr_array:
+    """Return samples by cells, with ones."""
+    return with_data(samples.measures, np.ones(samples.measures.nnz, np.float32))
 
 
-def _looks_like_counts(values: np.ndarray) -> bool:
-    return bool(values.min() > -1e-2 and np.mean(np.abs(values - values.round())[values > 0.05] < 1e-2) > 0.9)
+def _unscaled_cells(query: AnnData, recipe: Recipe) -> np.ndarray:
+    """Return the cells outside the mask of the reference's scaling, if the query has that column too."""
+    name = recipe.preparation.scaled_cells
+    if name not in query.obs.columns:
+        return np.zeros(query.n_obs, bool)
+    return read_column(query, name).isin([False]).to_numpy()
 
 
-def _loadings(reference: AnnData, key: str, n_pcs: int | None) -> np.ndarray:
-    """Return features by coordinates."""
-    if key == "X":
-        return np.eye(reference.n_vars)[:, :n_pcs]
-    stored = [name for name in ("PCs", "pca") if name in reference.varm and key in PCA_KEYS]
-    if not stored:
-        raise ValueError(
-            f"The reference was compared in obsm[{key!r}], and has no loadings (varm['PCs']) that lead from "
-            f"genes to it. Compute the reference with sc.pp.pca. {_SHARED}"
-        )
-    width = raw_coordinates(reference, key, n_pcs)[0].shape[1]
-    return np.nan_to_num(dense(reference.varm[stored[0]], "The loadings")[:, :width].astype(float))
+def _scaled_together(matrix: QueryMatrix, recipe: Recipe) -> bool:
+    """Tell whether the query was cut from the same scaled matrix as the reference: its zeros lie alike."""
+    own, wanted = matrix.preparation.scaling[matrix.columns], recipe.preparation.scaling[matrix.present]
+    if own.changes_nothing or wanted.changes_nothing:
+        return False
+    zeros = [each.shift / each.spread if each.shift.any() else each.spread for each in (own, wanted)]
+    return bool(np.mean(np.abs(zeros[0] - zeros[1]) < ZERO) > 0.5)
 
 
-def _check_coverage(names: pd.Index, found: np.ndarray, weights: np.ndarray) -> None:
-    if (lost := weights[found < 0].sum() / weights.sum()) > 0:
-        cause = f"The query lacks the reference's features {quoted(names[found < 0], 3)}"
-        cause += f", with {lost:.0%} of the loadings."
-        if lost > 0.3:
-            raise ValueError(
-                f"{cause} Give both the same kind of var_names, and keep all genes in the query. {_SHARED}"
-            )
-        warn(f"{cause} Its cells are placed by the others.")
-
-
-def in_reference_space(query: AnnData, reference: AnnData, key: str, n_pcs: int | None) -> np.ndarray:
-    """Return the query's cells in the reference's `obsm[key]` or `X`. Features are matched by name."""
-    loadings = _loadings(reference, key, n_pcs)
-    used = np.flatnonzero(loadings.any(axis=1))
-    loadings, rows = loadings[used], _probe_rows(reference)
-    layer = None if key == "X" else reference.uns.get("pca", {}).get("params", {}).get("layer")
-    probe = dense(_expression(reference, layer, "reference")[rows], "reference.X")[:, used].astype(float)
-    # scanpy does not store the centring. Any cells give it, and show whether X is what the PCA was run on.
-    known = raw_coordinates(reference, key, loadings.shape[1])[0][rows]
-    if (probe @ loadings - known).std(axis=0).sum() > 0.02 * known.std(axis=0).sum():
-        raise ValueError(
-            f"The reference's X and loadings do not give its obsm[{key!r}]: X or the genes have changed "
-            f"since sc.pp.pca. Restore them, or run sc.pp.pca and scdemd.tl.diffusion_emd again. {_SHARED}"
-        )
-
-    found = _match(query, reference.var_names[used])
-    _check_coverage(reference.var_names[used], found, np.square(loadings).sum(axis=1))
-    columns, used, probe, loadings = (
-        found[found >= 0],
-        used[found >= 0],
-        probe[:, found >= 0],
-        loadings[found >= 0],
+def _own_z_scores(matrix: QueryMatrix) -> Scaling:
+    """Return the scaling that gives z-scores, like a reference's whose means and spreads are lost."""
+    x = to_array(matrix.examples[:, matrix.columns])
+    if x.min() < 0 and np.median(np.abs(x.mean(axis=0))) < _OFF_CENTRE:
+        return Scaling.none(x.shape[1])
+    warn(
+        "The reference holds z-scores, without the means and spreads behind them, so the query is z-scored "
+        "by its own. This removes what all new samples have in common. To keep it, scale the reference "
+        "with sc.pp.scale, once."
     )
-    matrix = _expression(query, layer, "query")
-    new = dense(matrix[_probe_rows(query)], "query.X")[:, columns]
-    (shift, spread), (new_shift, new_spread) = _scaling(reference, used, probe), _scaling(query, columns, new)
-    counts = _looks_like_counts(probe * spread + shift), _looks_like_counts(new * new_spread + new_shift)
-    if counts[0] != counts[1]:
-        raw, other = ("reference", "query") if counts[0] else ("query", "reference")
-        raise ValueError(
-            f"The {raw} holds raw counts, and the {other} does not. Prepare both alike, "
-            "such as with sc.pp.normalize_total and sc.pp.log1p."
-        )
+    return Scaling.of(x.mean(axis=0), np.where(x.std(axis=0) > 0, x.std(axis=0), 1))
 
-    # With features missing, least squares on those present undoes the shrinkage of a plain product.
-    loadings = np.linalg.pinv(loadings, 0.1).T if (found < 0).any() else loadings
-    slope, intercept = new_spread / spread, (new_shift - shift) / spread
-    # `sc.pp.scale` does not store its `max_value`, but leaves many features with the same maximum.
-    limit = probe.max() if spread.std() and np.count_nonzero(probe.max(axis=0) == probe.max()) > 1 else None
 
-    def place(cells: slice) -> np.ndarray:
-        x = in_memory(matrix[cells], "query.X")[:, columns]
-        if limit is None:
-            return x @ (slope[:, None] * loadings) + intercept @ loadings
-        return (dense(x, "query.X") * slope + intercept).clip(-limit, limit) @ loadings
+def _from_values(
+    query: AnnData, matrix: QueryMatrix, recipe: Recipe, samples: Samples, *, as_is: bool
+) -> np.ndarray:
+    """Place cells whose values are not led back to counts. At most they get the reference's scaling."""
+    way, unscaled = _Map.of(recipe, matrix.present), _unscaled_cells(query, recipe)
+    z_scores = _own_z_scores(matrix) if recipe.standardized else None
+    members, parts, seen = _members(samples).tocsc(), [], np.zeros((len(samples.ids), len(matrix.columns)))
+    for cells, x in matrix.chunks():
+        values = matrix.preparation.unscaled(x)[:, matrix.columns]
+        seen += to_array(members[:, cells] @ (values != 0))
+        if z_scores is not None:
+            parts.append(way.of_unscaled(z_scores.apply(to_array(x[:, matrix.columns]))))
+        elif as_is:
+            parts.append(way.of_scaled(x[:, matrix.columns]))
+        else:
+            parts.append(way.of_unscaled(values))
+            parts[-1][unscaled[cells]] = way.of_scaled(values[unscaled[cells]])
+    if not as_is:
+        # Without cell types to go by, only a feature that the reference's cells always have is expected.
+        always = (recipe.examples.values != 0).mean(axis=0)[matrix.present] > _ALWAYS
+        check_zeros(recipe, matrix, samples.ids, seen, samples.sizes[:, None] * always)
+    return np.vstack(parts)
 
-    offset = known.mean(axis=0) - probe.mean(axis=0) @ loadings
-    return np.vstack([place(cells) for cells in ranges(query.n_obs, 2**23 // query.n_vars + 1)]) + offset
+
+def _from_counts(
+    query: AnnData, matrix: QueryMatrix, recipe: Recipe, samples: Samples, rng: np.random.Generator
+) -> NewCells:
+    """Place cells by their counts: normalised, at the reference's depth, and then as its recipe says."""
+    way, form, wanted = _Map.of(recipe, matrix.present), _form(recipe), recipe.normalization
+
+    def logged(values: sparse.csr_array) -> sparse.csr_array:
+        return with_data(values, form.with_log(values.data))
+
+    def place(values: sparse.csr_array) -> np.ndarray:
+        return way.of_unscaled(logged(values))
+
+    examples = replace(recipe.examples, values=recipe.examples.values[:, matrix.present])
+    clusters = Clusters.of(examples, place(examples.values))
+    counts, members = read_counts(query, matrix, wanted), _members(samples)
+    cells = clusters.assign(counts.values)
+    expected = cells.expected_detections(counts.values, members)
+    check_zeros(recipe, matrix, samples.ids, to_array(members @ counts.values), expected)
+
+    factors = (
+        1 / counts.units
+        if wanted is None
+        else size_factors(query, counts, wanted, samples.measures, cells.shortfall)
+    )
+    values = with_data(counts.values, counts.values.data * per_entry(counts.values, factors.astype("f4")))
+    units, depths, gaps = counts.units * factors, None, np.ones(query.n_obs)
+    if wanted is not None and form.whole and counts.form.whole:
+        depths, of_samples = cells.relative_depths(values.sum(axis=1) / units, samples.measures)
+        gaps[members.indices] = per_entry(members, of_samples)
+    if gaps.max() > 1:
+        values = thinned(values, units, np.minimum(1 / gaps, 1), rng)
+    coordinates = place(values)
+    for depth in np.unique(gaps[gaps < 1]):
+        coordinates[gaps == depth] = as_if_deeper(coordinates[gaps == depth], depth, examples, place, rng)
+    unscaled = _unscaled_cells(query, recipe)
+    coordinates[unscaled] = way.of_scaled(logged(values[unscaled]))
+    return NewCells(coordinates, depths)
+
+
+def in_reference_space(
+    query: AnnData, samples: Samples, recipe: Recipe, rng: np.random.Generator
+) -> NewCells:
+    """Return the query's cells in the coordinates that a recipe leads to. Features are matched by name."""
+    matrix = match_query(query, samples, recipe)
+    own, wanted = matrix.preparation.form, recipe.preparation.form
+    if _scaled_together(matrix, recipe):
+        return NewCells(_from_values(query, matrix, recipe, samples, as_is=True))
+    if own is None and wanted is not None:
+        if not recipe.preparation.scaling.shift.any():
+            raise ValueError(
+                "The query's X has negative values, as after a scaling that cannot be undone, and the "
+                f"reference's has none. Pass its raw counts. {SHARED_SPACE}"
+            )
+        return NewCells(_from_values(query, matrix, recipe, samples, as_is=True))
+    if recipe.standardized:
+        return NewCells(_from_values(query, matrix, recipe, samples, as_is=False))
+    matrix = matrix.with_known_scaling(recipe)
+    if wanted is None:
+        return NewCells(_from_values(query, matrix, recipe, samples, as_is=False))
+    return _from_counts(query, matrix, recipe, samples, rng)

@@ -5,58 +5,30 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from .. import _inputs, _store
 from .._docs import shared_docs
-from .._inputs.coordinates import check_finite, raw_coordinates, standardize
-from .._inputs.query import in_reference_space
 from .._parallel import threads
 from .._store.projection import load_reference, pack_placement
+from ._query_space import Source, adapt_batches, read_batches, share_space, summarize
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from anndata import AnnData
     from numpy.typing import ArrayLike
 
 #: With more than this share of its cells off the manifold, a sample's place says little.
 _MOSTLY = 0.5
-#: Cells beyond so many of the reference's radii are far off it in any case, and their squares would overflow.
-_FARTHEST = 1e6
-
-
-def _shared_space(
-    query: AnnData,
-    reference: AnnData,
-    result: _store.Result,
-    use_rep: str | None,
-    cells: tuple[np.ndarray, np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the coordinates of the query's and of the reference's `cells`, standardised alike."""
-    own = result["params"].get("use_rep")
-    key, n_pcs = use_rep or own, result["params"].get("n_pcs") if use_rep in (None, own) else None
-    if key == own and own is not None:
-        _store.load_coordinates(reference, result)  # refuses if they have changed
-    old = _inputs.read_coordinates(reference, key, n_pcs, cells[1])
-    if use_rep in (None, "X"):
-        new, where = in_reference_space(query, reference, old.key, n_pcs), "query.X"
-    else:
-        _inputs.lookup(use_rep, query.obsm, "query.obsm")
-        new, where = raw_coordinates(query, old.key, None)[0][:, :n_pcs], f"query.obsm[{use_rep!r}]"
-    if new.shape[1] != len(old.centre):
-        raise ValueError(
-            f"{where} has {new.shape[1]} columns, and the reference's has {len(old.centre)}. "
-            "As `use_rep`, name coordinates that both share."
-        )
-    check_finite(new := new[cells[0]], where)
-    reach = _FARTHEST * old.scale
-    return standardize(new.clip(old.centre - reach, old.centre + reach), old.centre, old.scale), old.values
 
 
 def _warn_if_off_manifold(ids: np.ndarray, shares: np.ndarray) -> None:
     if len(foreign := ids[shares > _MOSTLY]):
         _inputs.warn(
             f"Most cells of the samples {_inputs.quoted(foreign)} lie off the reference's manifold, so their "
-            "distances mean little. Check that both were normalised alike, or integrate them and pass "
-            "`use_rep`."
+            "distances mean little. Check that both were prepared alike. If they come from another batch, "
+            "pass `batch_key`, or integrate both and pass `use_rep`."
         )
 
 
@@ -66,6 +38,7 @@ def project_samples(
     reference: AnnData,
     sample_key: str,
     *,
+    batch_key: str | Sequence[str] | None = None,
     use_rep: str | None = None,
     mask_obs: str | ArrayLike | None = None,
     key: str = "diffusion_emd",
@@ -76,19 +49,24 @@ def project_samples(
 ) -> AnnData | None:
     """Place new samples on a reference, which stays as it is.
 
-    Each new cell stands on its nearest reference cell, and each new sample is then embedded and
-    corrected as the reference's were. No batch effect is removed.
+    The new cells are brought to the reference's normalisation, depth and coordinates. Each then stands on
+    its nearest reference cell, and each new sample is embedded and corrected as the reference's were.
 
     Parameters
     ----------
     query
-        The new cells, normalised as the reference's were. Scaling by `scanpy.pp.scale` need not match.
+        The new cells, as raw counts or normalised to any total. Markers must be transformed as the
+        reference's were.
     reference
-        The cells on which :func:`scdemd.tl.diffusion_emd` ran.
+        The cells on which :func:`scdemd.tl.diffusion_emd` ran. If it has a PCA, it needs no `X`.
     {sample_key}
+    batch_key
+        The column or columns of `query.obs` that tell its batches. Each is adapted to the reference first.
+        By default the query is one batch, adapted only if the reference was built on the coordinates of
+        :func:`scdemd.tl.manifold_ot_adapt`.
     use_rep
         A key of `obsm` under which both objects hold coordinates of one shared space. By default the
-        query's features, matched by name, go through the reference's own scaling, centring and PCA.
+        query's features, matched by name, go through the steps that the reference's went through.
     mask_obs
         Limit the new samples' mass to these cells. By default those that stand on a cell within the
         reference's mask, if it had one.
@@ -105,30 +83,50 @@ def project_samples(
 
     `uns[key_added]`
         `samples`, `reference_samples`, `distances`, `embedding`, `off_manifold` (each sample's share of
-        cells unlike any in the reference; about 0.01 for samples like its own) and the reference's map.
-        Read them with :mod:`scdemd.get` and :mod:`scdemd.pl`, passing `key=key_added`.
+        cells unlike any in the reference; about 0.01 for samples like its own), for counts `relative_depth`,
+        and the reference's map. Read them with :mod:`scdemd.get` and :mod:`scdemd.pl`, passing
+        `key=key_added`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> cells = scdemd.datasets.simulated_cohort(3000, 10, n_pcs=10)
+    >>> is_new = cells.obs["sample"] == "S01"
+    >>> query, reference = cells[is_new].copy(), cells[~is_new].copy()
+    >>> scdemd.tl.diffusion_emd(reference, "sample")
+    >>> scdemd.tl.project_samples(query, reference, "sample", use_rep="X_pca")
+    >>> scdemd.get.distances(query, key="projected_samples").shape
+    (1, 9)
     """
     _store.check_target(query, key_added, "project_samples", copy=copy, name="query")
     _inputs.check_adata(reference, "reference")
     _inputs.check_n_jobs(n_jobs)
     stored = _store.load_distances(reference, key, "diffusion_emd", whole=True)
-    result, known = stored.result, _store.original_samples(reference, stored.result)
-    samples = _inputs.read_samples(query, sample_key, mask_obs=mask_obs, at_least=1)
-    frozen = load_reference(reference, result, known)
-    _inputs.require_memory(
-        8 * len(samples.ids) * sum(frozen.embedding.signal.shape),
-        f"Placing {len(samples.ids):,} samples",
-        "Place fewer at a time.",
-    )
+    known = _store.original_samples(reference, stored.result)
+    frozen = load_reference(reference, stored.result, known)
+    source = Source(reference, stored.result, known, frozen.on_graph)
+    samples = everyone = _inputs.read_samples(query, sample_key, mask_obs=mask_obs, at_least=1)
+    batches = read_batches(query, batch_key, samples.cells)
+    n_bytes = 8 * len(samples.ids) * sum(frozen.embedding.signal.shape)
+    _inputs.require_memory(n_bytes, f"Placing {len(samples.ids):,} samples", "Place fewer at a time.")
 
     rng = _inputs.read_rng(rng)
+    # Its own stream, so that the same cells get the same result by whichever way they reach the coordinates.
+    [preparing] = rng.spawn(1)
     with threads(n_jobs):
-        queries, x = _shared_space(query, reference, result, use_rep, (samples.cells, frozen.on_graph))
-        anchors = frozen.anchor(x, queries, samples.cells, rng)
+        shared = share_space(query, samples, source, use_rep, preparing)
+        if shared.unadapted or batch_key is not None:
+            shared = adapt_batches(shared, batches, reference, preparing)
+        anchors = frozen.anchor(shared.old.values, shared.new, samples.cells, rng)
         if mask_obs is None and known.mask is not None:
             samples = _inputs.within_mask(samples, known.mask[anchors.cells], "the reference's `mask_obs`")
         placement = frozen.place(samples.measures, anchors, rng)
         values = _store.describe_cohort(query, samples) | pack_placement(reference, stored, placement)
+        values |= summarize(shared, samples, source, anchors.cells)
+    if shared.depths is not None:
+        values["relative_depth"] = shared.depths[pd.Index(everyone.ids).get_indexer(samples.ids)]
     _warn_if_off_manifold(samples.ids, placement.off_manifold)
-    params = {"sample_key": sample_key, "use_rep": use_rep, "key": key}
+    params = {"sample_key": sample_key, "batch_key": batch_key, "use_rep": use_rep, "key": key}
+    if isinstance(batch_key, list | tuple):
+        params["batch_key"] = np.array(batch_key, object)
     return _store.save(query, key_added, "project_samples", params, values, copy=copy)

@@ -1,0 +1,120 @@
+"""New cells' sequencing depth against the reference's, and what it does to their coordinates.
+
+Equal totals do not make up for depth. A shallow cell has more zeros and a lower mean logarithm, so a whole
+sample drifts off its place. A deeper sample is therefore thinned to the reference's depth. For a shallower
+one, cells of the reference are thinned, and the drift that they show is undone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+from scipy.cluster import hierarchy
+
+from .recipe_counts import per_entry, with_data
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .recipe import Examples
+
+#: Cell types differ in size, so a new cell is compared with the like of it, among so many clusters.
+_N_CLUSTERS = 8
+#: A cluster's profile leans on that of all cells as if it had so many more.
+_PRIOR_CELLS = 2
+#: What is zero counts as this share of the mean, so that it has a logarithm.
+_FLOOR = 1e-3
+#: A sample this near the depths of the reference's own is left as it is, as they were.
+_SAME_DEPTH = 1.15
+#: Depths are rounded to so many steps per doubling, so that samples share the work.
+_STEPS = 8
+#: Each of the reference's cells is thinned so many times.
+_DRAWS = 3
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Rough cell types of the reference's example cells."""
+
+    examples: Examples
+    log_profiles: np.ndarray
+    #: Clusters by example cells, with rows that sum to one.
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples, coordinates: np.ndarray) -> Clusters:
+        """Cluster the example cells, which lie at these coordinates."""
+        labels = hierarchy.fcluster(hierarchy.ward(coordinates), _N_CLUSTERS, "maxclust")
+        members = (labels == np.unique(labels)[:, None]).astype(np.float32)
+        sums = members @ examples.values + _PRIOR_CELLS * examples.values.mean(axis=0)
+        sums += _FLOOR * sums.mean()
+        log_profiles = np.log(sums / sums.sum(axis=1, keepdims=True), dtype=np.float32)
+        return cls(examples, log_profiles, members / members.sum(axis=1, keepdims=True))
+
+    def assign(self, values: sparse.csr_array) -> Assignment:
+        """Put each cell in its likeliest cluster under multinomial counts, which depth does not change."""
+        return Assignment(self, (values @ self.log_profiles.T).argmax(axis=1))
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Cells, each to be compared with the reference's cells of its cluster."""
+
+    clusters: Clusters
+    labels: np.ndarray
+
+    def _log_ratios(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        """Return the logarithm of each cell's number over the typical one of its cluster's examples."""
+        new, old = (np.log(np.maximum(each, _FLOOR * each.mean() + 1e-30)) for each in (new, old))
+        return new - (self.clusters.members @ old)[self.labels]
+
+    def shortfall(self, sums: np.ndarray) -> float:
+        """Return the factor by which these sums over the features fall short of the reference's."""
+        return float(np.exp(-self._log_ratios(sums, self.clusters.examples.values.sum(axis=1)).mean()))
+
+    def expected_detections(self, values: sparse.csr_array, members: sparse.csr_array) -> np.ndarray:
+        """Return, as samples by features, how many cells should show a feature. Shallow cells show fewer."""
+        rates, n = self.clusters.members @ (self.clusters.examples.values != 0), len(self.labels)
+        richness = np.minimum(np.diff(values.indptr) / np.maximum(rates.sum(axis=1), 1)[self.labels], 1)
+        in_cluster = sparse.csr_array((richness, self.labels, np.arange(n + 1)), (n, len(rates)))
+        return (members @ in_cluster).toarray() @ rates
+
+    def relative_depths(
+        self, depths: np.ndarray, measures: sparse.csr_array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each sample's depth over the reference's, and the one to correct for: 1 within its range."""
+        examples = self.clusters.examples
+        known = examples.values.sum(axis=1) / examples.units
+        new = measures @ self._log_ratios(depths, known)
+        owners = np.unique(examples.samples, return_inverse=True)[1]
+        old = np.bincount(owners, self.clusters.assign(examples.values)._log_ratios(known, known))
+        old /= np.bincount(owners)
+        usual = (new > old.min() - np.log(_SAME_DEPTH)) & (new < old.max() + np.log(_SAME_DEPTH))
+        return np.exp(new), np.where(usual, 1, 2 ** (np.round(_STEPS * new / np.log(2)) / _STEPS))
+
+
+def thinned(
+    values: sparse.csr_array, units: np.ndarray, kept: np.ndarray, rng: np.random.Generator
+) -> sparse.csr_array:
+    """Keep each count with its cell's chance, and normalise to the same total."""
+    units, kept = per_entry(values, units), per_entry(values, kept)
+    counts = rng.binomial(np.rint(values.data / units).astype(np.int64), kept)
+    return with_data(values, np.where(kept < 1, counts * units / kept, values.data).astype(np.float32))
+
+
+def as_if_deeper(
+    coordinates: np.ndarray,
+    depth: float,
+    examples: Examples,
+    place: Callable[[sparse.csr_array], np.ndarray],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Apply the map that gives the reference's cells, thinned to `depth`, their mean and spread back."""
+    kept = np.full(len(examples.units), depth)
+    deep = place(examples.values)
+    shallow = np.vstack([place(thinned(examples.values, examples.units, kept, rng)) for _ in range(_DRAWS)])
+    stretch = deep.std(axis=0) / np.maximum(shallow.std(axis=0), 1e-30)
+    return (coordinates - shallow.mean(axis=0)) * stretch + deep.mean(axis=0)
