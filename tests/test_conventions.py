@@ -34,9 +34,10 @@ LAYERS = [
 ]
 NUMERICS = {"_stats", "_transport", "_diffusion", "_graph", "_parallel"}
 DEFAULTS = {
-    **dict.fromkeys(["use_rep", "weights_key", "mask_obs", "donor_key", "n_jobs", "client"]),
+    **dict.fromkeys(["use_rep", "weights_key", "mask_obs", "event_key", "n_jobs", "client"]),
     **dict.fromkeys(["palette", "ax", "show"]),
     "covariates": (),
+    "donor_key": "auto",
     "n_permutations": 999,
     "rng": 0,
     "copy": False,

@@ -13,7 +13,7 @@ from .columns import (
     without_placeholders,
 )
 from .coordinates import Coordinates, dense, read_coordinates
-from .design import build_design, check_design, read_donors
+from .design import Batches, Variable, build_design, check_design, read_donors, read_variable
 from .graph import read_graph
 from .messages import lookup, quoted, warn
 from .options import (
@@ -32,9 +32,11 @@ from .variables import as_names, read_term
 
 __all__ = [
     "ALL_DISTANCES",
+    "Batches",
     "Coordinates",
     "Labels",
     "Samples",
+    "Variable",
     "as_labels",
     "as_names",
     "as_numbers",
@@ -64,6 +66,7 @@ __all__ = [
     "read_rng",
     "read_samples",
     "read_term",
+    "read_variable",
     "require_memory",
     "sample_table",
     "warn",

@@ -1,61 +1,207 @@
-"""Variables, covariates and donors: the design of a test over samples."""
+"""A variable with its covariates and donors: the design of a test or a prediction over samples."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from .._stats import Design
-from .columns import as_labels, read_per_sample, warn_of_lookalikes
-from .messages import quoted
+from .._stats import Design, martingale_residuals
+from .columns import as_labels, column_names, without_placeholders
+from .contrasts import read_events, signed
+from .messages import quoted, warn
+from .variables import Term, as_names, read_term
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
+    import pandas as pd
     from anndata import AnnData
 
-    from .columns import Labels
-    from .variables import Term
+_DONOR_NAME = re.compile(r"(patient|donor|subject|individual|participant|mouse|animal)[ ._-]?(id)?", re.I)
 
 
-def read_donors(adata: AnnData, donor_key: str | None, samples: Labels | None, ids: np.ndarray) -> np.ndarray:
-    """Return the code of each sample's donor, or -1. Without a key, each sample is its own."""
-    if donor_key is None:
-        return np.arange(len(ids))
-    donors = as_labels(read_per_sample(adata, donor_key, samples).loc[ids])
-    warn_of_lookalikes(donors.names, donor_key)
-    return donors.codes
+@dataclass(frozen=True)
+class Batches:
+    """The columns by which cells were adapted, and each sample's batch; -1 if it shares none."""
+
+    keys: list[str]
+    codes: np.ndarray
 
 
-def check_design(name: str, design: Design, adjusted_for: Sequence[str]) -> None:
-    """Refuse a variable that cannot be tested."""
-    if design.basis.shape[1] == 0:
+class Annotated(Protocol):
+    """Samples with annotations."""
+
+    @property
+    def adata(self) -> AnnData: ...
+    @property
+    def ids(self) -> np.ndarray: ...
+    @property
+    def batches(self) -> Batches | None: ...
+    def column(self, name: str) -> pd.Series: ...
+    def derived_columns(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Variable:
+    """What is asked about the samples. All arrays cover all of them."""
+
+    name: str
+    term: Term
+    #: For an interaction, its second factor.
+    moderator: Term | None
+    #: For a censored time: 1 where the event was seen, 0 where it was not, and NaN.
+    events: np.ndarray | None
+    covariates: list[Term]
+    #: Each sample's donor, or -1. Without a key, each sample is its own.
+    donors: np.ndarray
+    donor_key: str | None
+
+    @property
+    def adjusted_for(self) -> list[str]:
+        """The names of the covariates, as used."""
+        return [term.name for term in self.covariates]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The samples that have all values."""
+        terms = [self.term, *filter(None, [self.moderator]), *self.covariates]
+        values = [term.values for term in terms] + ([] if self.events is None else [self.events])
+        return np.flatnonzero(~np.isnan(values).any(axis=0) & (self.donors >= 0))
+
+    def signed(self, groups: Any) -> Variable:
+        """Return the variable as one with a direction. `groups` chooses among the first factor's values."""
+        if self.events is not None:
+            if groups is not None:
+                raise ValueError("A censored time has no groups. Leave out `groups` or `event_key`.")
+            return replace(self, moderator=self.moderator and signed(self.moderator, None))
+        return replace(
+            self, term=signed(self.term, groups), moderator=self.moderator and signed(self.moderator, None)
+        )
+
+
+def _find_donors(samples: Annotated) -> tuple[str | None, np.ndarray]:
+    """Return the column that names donors with several samples, if any does, and each sample's donor."""
+    found = {}
+    for name in column_names(samples.adata):
+        if _DONOR_NAME.fullmatch(str(name).strip()):
+            try:
+                codes = without_placeholders(as_labels(samples.column(name))).codes
+            except ValueError:  # it varies within samples, as after pooling
+                continue
+            # The user did not ask for this column, so a sample that it does not name is not lost.
+            codes = np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+            _, first, donor = np.unique(codes, return_index=True, return_inverse=True)
+            if len(first) < len(codes):
+                found[name] = first[donor]
+    key, donors = next(iter(found.items()), (None, np.arange(len(samples.ids))))
+    if any((other != donors).any() for other in found.values()):
         raise ValueError(
-            f"adata.obs[{name!r}] is fully confounded with {quoted(adjusted_for)}: they determine it, "
-            "so no test can tell its effect from theirs. Leave out a covariate, or add samples."
+            f"The columns {quoted(found)} all look like donors, and group the samples differently. "
+            "Name the right one as `donor_key`, or pass `donor_key=None` for independent samples."
+        )
+    return key, donors
+
+
+def read_donors(samples: Annotated, donor_key: str | None) -> tuple[str | None, np.ndarray]:
+    """Return the donors' column as used, and the code of each sample's donor or -1."""
+    if donor_key is None:
+        return None, np.arange(len(samples.ids))
+    key, donors = _find_donors(samples) if donor_key == "auto" else (donor_key, None)
+    if key is None:
+        return read_donors(samples, None)
+    labels = without_placeholders(as_labels(samples.column(key)), key)
+    return key, labels.codes if donors is None else donors
+
+
+def _factors(samples: Annotated, name: Any) -> list[str]:
+    """Return the one column that a variable names, or the two of an interaction."""
+    if not isinstance(name, str):
+        raise TypeError("`variable` must name one column of adata.obs. For several, call this once for each.")
+    columns = column_names(samples.adata)
+    if name in columns or ":" not in name:
+        return [name]
+    cuts = [[name[:at].strip(), name[at + 1 :].strip()] for at, letter in enumerate(name) if letter == ":"]
+    factors = max(cuts, key=lambda parts: sum(part in columns for part in parts))
+    if factors[0] == factors[1] or (len(cuts) > 1 and not set(factors) <= set(columns)):
+        raise ValueError(f"An interaction joins two different columns, as in 'response:visit', not {name!r}.")
+    return factors
+
+
+def read_variable(
+    samples: Annotated,
+    name: str,
+    covariates: Any = (),
+    donor_key: str | None = "auto",
+    event_key: str | None = None,
+) -> Variable:
+    """Read a column, an interaction `"a:b"` or a censored time, with its covariates and donors."""
+    factors, adjust_for = _factors(samples, name), as_names("covariates", covariates)
+    if circular := set(factors) & set(samples.derived_columns()):
+        raise ValueError(
+            f"{quoted(circular)} was made from these distances, so testing it on them is circular: it would "
+            "always pass. Test whether it goes with a clinical column, or on another data set."
+        )
+    term, *moderator = (read_term(samples.column(factor)) for factor in factors)
+    donor_key, donors = read_donors(samples, donor_key)
+    if donor_key in factors:
+        warn(
+            f"{donor_key!r} names the donors, so this asks only whether a donor's samples are alike. "
+            "To allow for donors in the test of another variable, pass them as `donor_key`."
+        )
+        donor_key, donors = read_donors(samples, None)
+    if donor_key in adjust_for:
+        warn(f"{donor_key!r} names the donors, and `donor_key` allows for them. It is no covariate as well.")
+        adjust_for.remove(str(donor_key))
+    others = [read_term(samples.column(other)) for other in adjust_for]
+    if (batches := samples.batches) and not (
+        set(batches.keys) & set(factors) or set(batches.keys) <= set(adjust_for)
+    ):
+        levels = np.arange(batches.codes.max() + 2)
+        others.append(Term(", ".join(batches.keys), batches.codes + 1.0, levels))
+    events = None if event_key is None else read_events(term, samples.column(event_key))
+    return Variable(name, term, next(iter(moderator), None), events, others, donors, donor_key)
+
+
+def check_design(variable: Variable, design: Design) -> None:
+    """Refuse a variable that cannot be tested."""
+    name, others = variable.name, variable.adjusted_for
+    if design.basis.shape[1] == 0:
+        factors = [term.name for term in (variable.term, variable.moderator) if term and variable.moderator]
+        paired = [variable.donor_key] * (design.scheme == "within donors")
+        raise ValueError(
+            f"adata.obs[{name!r}] is fully confounded with {quoted([*factors, *others, *paired])}: they "
+            "determine it, so no test can tell its effect from theirs. Leave out a covariate, or add "
+            "samples. Donors belong in `donor_key`; a batch that was adapted is always a covariate."
         )
     if design.df_residual < 1:
         raise ValueError(
-            f"adata.obs[{name!r}]{' with the covariates' * bool(adjusted_for)} fits all {len(design)} "
-            "samples exactly, which leaves nothing to test against. Merge categories, store a quantity as "
-            "numbers, or add samples."
+            f"adata.obs[{name!r}]{' with the covariates' * bool(others)} fits all {len(design)} samples "
+            "exactly, which leaves nothing to test against. Merge categories, store a quantity as numbers, "
+            "or add samples. Donors belong in `donor_key`."
         )
 
 
-def build_design(variable: Term, covariates: Sequence[Term], donors: np.ndarray) -> tuple[np.ndarray, Design]:
+def build_design(variable: Variable) -> tuple[np.ndarray, Design]:
     """Return the samples that have all values, and their design."""
-    missing = np.isnan([term.values for term in (variable, *covariates)]).any(axis=0) | (donors < 0)
-    rows = np.flatnonzero(~missing)
-    if len(np.unique(variable.values[rows])) < 2:
-        raise ValueError(
-            f"adata.obs[{variable.name!r}] has only one level among the {len(rows)} samples that have all "
-            "values. Choose a variable that differs between samples."
-        )
-    design = Design(
-        variable.columns(rows),
-        np.hstack([np.empty((len(rows), 0)), *(term.columns(rows) for term in covariates)]),
-        donors[rows],
-    )
-    check_design(variable.name, design, [term.name for term in covariates])
+    rows, term = variable.rows, variable.term
+    if variable.events is not None:
+        hazard = np.full(len(term.values), np.nan)
+        hazard[rows] = martingale_residuals(term.values[rows], variable.events[rows])
+        term = replace(term, values=hazard)
+    for factor in filter(None, [term, variable.moderator]):
+        if len(np.unique(factor.values[rows])) < 2:
+            raise ValueError(
+                f"adata.obs[{factor.name!r}] has only one level among the {len(rows)} samples that have all "
+                "values. Choose a variable that differs between samples."
+            )
+    tested = term.columns(rows)
+    nuisance = [np.empty((len(rows), 0)), *(other.columns(rows) for other in variable.covariates)]
+    if variable.moderator is not None:
+        # Centred, the product varies within every donor in which one of its factors does.
+        first, second = (part - part.mean(axis=0) for part in (tested, variable.moderator.columns(rows)))
+        tested = (first[:, :, None] * second[:, None]).reshape(len(rows), -1)
+        nuisance += [first, second]
+    design = Design(tested, np.hstack(nuisance), variable.donors[rows])
+    check_design(variable, design)
     return rows, design

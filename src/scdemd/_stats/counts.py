@@ -67,3 +67,9 @@ def subsample(measures: sparse.csr_array, counts: np.ndarray, rng: np.random.Gen
     )
     indptr = np.cumsum([0, *counts], dtype=cells.dtype)
     return sparse.csr_array((np.repeat(1 / counts, counts), cells, indptr), measures.shape)
+
+
+def sum_by_label(measures: sparse.csr_array, labels: np.ndarray, n_labels: int) -> np.ndarray:
+    """Return each sample's mass on the cells of each label. Cells labelled -1 count for none."""
+    members = np.ones(len(labels)), labels + 1, np.arange(len(labels) + 1)
+    return (measures @ sparse.csr_array(members, (len(labels), n_labels + 1))).toarray()[:, 1:]

@@ -88,14 +88,15 @@ class Design:
         """The degrees of freedom that are left."""
         return len(self) - self.nuisance.shape[1] - self.basis.shape[1]
 
-    def _sources(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def sources(self, count: int, rng: np.random.Generator, scheme: str | None = None) -> np.ndarray:
         """Return, for each of `count` permutations, the sample whose value each sample takes."""
         first, donor, sizes = self._donors
-        if "within" not in self.scheme:
+        scheme = scheme or self.scheme
+        if "within" not in scheme:
             return rng.permuted(np.tile(first, (count, 1)), axis=1)[:, donor]
         # Line the samples up by donor, and the donors by size. Any two such lines match place by place.
         turn = np.tile(np.arange(len(first)), (count, 1))
-        turn = turn if self.scheme == "within donors" else rng.permuted(turn, axis=1)
+        turn = turn if scheme == "within donors" else rng.permuted(turn, axis=1)
         lined_up = np.argsort((sizes * len(first) + turn)[:, donor] + rng.random((count, len(self))) / 2)
         return lined_up[:, np.argsort(np.argsort(sizes[donor] * len(first) + donor))]
 
@@ -115,7 +116,7 @@ class Design:
         residual, (n, df) = self._residual, self.basis.shape
 
         def permuted(part: slice) -> np.ndarray:
-            sources = self._sources(part.stop - part.start, np.random.default_rng([seed, part.start]))
+            sources = self.sources(part.stop - part.start, np.random.default_rng([seed, part.start]))
             moved = self.adjusted(residual[sources.T].reshape(n, -1)).reshape(n, -1, df).transpose(1, 2, 0)
             values, vectors = np.linalg.eigh(moved @ moved.mT)
             scale = np.where(values > _RANK_TOLERANCE, values, np.inf) ** -0.5

@@ -1,4 +1,4 @@
-"""Maps, neighbours and outliers, from a matrix of distances."""
+"""Maps and neighbours, from a matrix of distances."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._graph import Neighbors
 
 @dataclass(frozen=True)
 class Layout:
-    """Samples in the plane, and each axis's share of their total variance."""
+    """Samples on a map, and each axis's share of their total variance."""
 
     points: np.ndarray
     shares: np.ndarray
@@ -33,18 +33,18 @@ def gower(distances: np.ndarray) -> np.ndarray:
     return inner
 
 
-def classical_mds(distances: np.ndarray) -> Layout:
-    """Return the two leading principal coordinates."""
+def classical_mds(distances: np.ndarray, n_comps: int = 2) -> Layout:
+    """Return the leading principal coordinates."""
     n, inner = len(distances), gower(distances)
-    if n > 500:
-        values, vectors = eigsh(inner, 2, which="LA", v0=np.cos(np.arange(n)))
+    if n > max(500, 10 * n_comps):
+        values, vectors = eigsh(inner, n_comps, which="LA", v0=np.cos(np.arange(n)))
     else:
         values, vectors = linalg.eigh(inner)
-    values, vectors = np.maximum(values[::-1][:2], 0), vectors[:, ::-1][:, :2]
+    values, vectors = np.maximum(values[::-1][:n_comps], 0), vectors[:, ::-1][:, :n_comps]
     values[values < 1e-12 * values[0]] = 0
     points = vectors * np.copysign(np.sqrt(values), (vectors**3).sum(axis=0))
     # Distances that are not Euclidean can give the axes more than the total.
-    total, missing = max(np.trace(inner), values.sum(), 1e-300), 2 - len(values)
+    total, missing = max(np.trace(inner), values.sum(), 1e-300), n_comps - len(values)
     mean_squares = np.einsum("ij,ij->i", distances, distances) / n
     return Layout(np.pad(points, ((0, 0), (0, missing))), np.pad(values / total, (0, missing)), mean_squares)
 
@@ -71,13 +71,3 @@ def sample_graph(neighbors: Neighbors, k: int) -> tuple[sparse.csr_matrix, spars
     excess = distances - distances[:, :1]
     weights = matrix(np.exp(-2 * excess / np.maximum(excess[:, -1:], 1e-300)))
     return matrix(distances), weights + weights.T - weights.multiply(weights.T)
-
-
-def outlier_scores(neighbors: Neighbors) -> np.ndarray:
-    """Return a robust z-score of each sample's mean distance to its five nearest."""
-    if neighbors.distances.shape[1] == 0:
-        return np.zeros(len(neighbors.distances))
-    isolation = neighbors.distances[:, :5].mean(axis=1)
-    middle = np.median(isolation)
-    spread = 1.4826 * np.median(np.abs(isolation - middle))
-    return (isolation - middle) / max(spread, 0.01 * middle, 1e-300)

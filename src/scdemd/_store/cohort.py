@@ -112,7 +112,12 @@ def load_coordinates(adata: AnnData, result: Result) -> np.ndarray:
     key = result["params"]["use_rep"]
     if key != "X" and key not in adata.obsm:
         raise result.stale(f"adata.obsm[{key!r}] is gone")
-    x, where = raw_coordinates(adata, key, result["params"].get("n_pcs"))
+    try:
+        x, where = raw_coordinates(
+            adata, key, result["params"].get("n_pcs"), result["params"].get("mask_var")
+        )
+    except KeyError as error:
+        raise result.stale("some of its markers are gone") from error
     if "digest" in result and coordinates_checksum(x, result["format_version"]) != result["digest"]:
         raise result.stale(f"{where} has changed, or its cells were removed or reordered")
     return x

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from .._inputs import check_adata, is_of_samples, quoted
+from .._inputs import check_adata, quoted
 from .._inputs.coordinates import dense, digest
 from .._inputs.graph import read_pairs
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 FORMAT_VERSION = 2
+#: Where an AnnData of samples keeps the record of `get.samples`.
+TABLE = "sample_table"
 _ABSENT = object()
 
 
@@ -52,9 +55,8 @@ class Result(Mapping[str, Any]):
 
     def stale(self, cause: str) -> StaleResultError:
         """Return the error for a change that this result does not survive."""
-        return StaleResultError(
-            f"adata.uns[{self.key!r}] is stale: {cause}. Run scdemd.tl.{self['tool']} again."
-        )
+        call = f"{'get' if self.key == TABLE else 'tl'}.{self['tool']}"
+        return StaleResultError(f"adata.uns[{self.key!r}] is stale: {cause}. Run scdemd.{call} again.")
 
     def check_fields(self, adata: AnnData) -> None:
         """Refuse if a matrix that was written with the result is gone or has changed."""
@@ -68,6 +70,12 @@ class Result(Mapping[str, Any]):
 
 def _is_result(value: Any) -> bool:
     return isinstance(value, Mapping) and "format_version" in value and "tool" in value
+
+
+def results_of(adata: AnnData, *tools: str) -> dict[str, Result]:
+    """Return, by key, the results that these tools wrote."""
+    results = {key: Result(value, key) for key, value in adata.uns.items() if _is_result(value)}
+    return {key: result for key, result in results.items() if result["tool"] in tools}
 
 
 def coordinates_checksum(x: np.ndarray, version: int) -> int:
@@ -97,6 +105,15 @@ def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in values.items()
         if value is not None
     }
+
+
+def envelope(
+    tool: str, params: Mapping[str, Any], fields: Mapping[str, Any], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return a result as it is stored."""
+    return _plain(
+        {"format_version": FORMAT_VERSION, "tool": tool, "params": params, "fields": fields, **values}
+    )
 
 
 def check_target(adata: AnnData, key_added: str, tool: str, *, copy: bool, name: str = "adata") -> None:
@@ -145,7 +162,8 @@ def save(
         if value is not _ABSENT:
             container[name] = value
         elif name in container:
-            del container[name]
+            lazy = slot == "obs" and not isinstance(container, pd.DataFrame)
+            del (container.ds if lazy else container)[name]  # a lazy obs deletes only through its Dataset
 
     def change(slot: str, name: str, value: Any) -> None:
         container = getattr(adata, slot)
@@ -159,8 +177,7 @@ def save(
         written = {
             slot: {name: _checksum(adata, slot, name) for name in fields} for slot, fields in new.items()
         }
-        envelope = {"format_version": FORMAT_VERSION, "tool": tool, "params": params, "fields": written}
-        change("uns", key, _plain({**envelope, **values}))
+        change("uns", key, envelope(tool, params, written, values))
     except BaseException:
         for step in reversed(undo):
             put(*step)
@@ -171,17 +188,16 @@ def save(
 def load(adata: AnnData, key: str, *tools: str) -> Result:
     """Return the result at `key`, which one of `tools` must have written."""
     check_adata(adata)
-    if key not in adata.uns and is_of_samples(adata) and "sample_association" not in tools:
-        raise ValueError("This needs the AnnData of cells, not the one of samples from scdemd.get.samples.")
-    results = {name: Result(value, name) for name, value in adata.uns.items() if _is_result(value)}
-    fitting = [name for name, result in results.items() if result["tool"] in tools]
+    fitting = results_of(adata, *tools)
     if key not in fitting:
-        other = f", or pass {quoted(fitting)} as `key`" if fitting else ""
-        found = f"was written by {results[key]['tool']}" if key in results else "holds no result"
+        if TABLE in adata.uns and {"diffusion_emd", "manifold_ot_adapt", "driver_cells"}.intersection(tools):
+            raise ValueError("This needs the AnnData of cells, not the one from scdemd.get.samples.")
+        other, stored = f", or pass {quoted(fitting)} as `key`" if fitting else "", adata.uns.get(key)
+        found = f"was written by {Result(stored, key)['tool']}" if _is_result(stored) else "holds no result"
         raise KeyError(
             f"adata.uns[{key!r}] {found}. Run scdemd.tl.{key if key in tools else tools[0]} first{other}."
         )
-    result = results[key]
+    result = fitting[key]
     if result["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"adata.uns[{key!r}] has format version {result['format_version']}, and this release reads up to "

@@ -25,15 +25,23 @@ def distances(adata: AnnData, *, key: str = "diffusion_emd") -> pd.DataFrame:
 
     Parameters
     ----------
-    {adata}
+    {cohort}
     {key}
 
     Returns
     -------
     Samples by samples; for projected samples, new samples by reference samples. Ids are text.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 10)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.get.distances(adata).shape
+    (10, 10)
     """
-    stored = _store.load_distances(adata, key)
-    return pd.DataFrame(stored.matrix(), _index(stored.ids), stored.targets, copy=False)
+    cohort = _store.read_cohort(adata, key)
+    return pd.DataFrame(cohort.matrix(), _index(cohort.ids), cohort.targets, copy=False)
 
 
 @shared_docs
@@ -48,6 +56,14 @@ def embedding(adata: AnnData, *, key: str = "diffusion_emd") -> pd.DataFrame:
     Returns
     -------
     Samples by columns. The columns of different runs are not comparable.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 10)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> len(scdemd.get.embedding(adata))
+    10
     """
     stored = _store.load_distances(adata, key, "diffusion_emd", "project_samples")
     return pd.DataFrame(stored.result["embedding"][stored.rows], _index(stored.ids), copy=False)
@@ -62,7 +78,7 @@ def nearest_samples(adata: AnnData, k: int = 10, *, key: str = "diffusion_emd") 
 
     Parameters
     ----------
-    {adata}
+    {cohort}
     k
         Number of neighbours per sample, or as many as there are.
     {key}
@@ -70,10 +86,18 @@ def nearest_samples(adata: AnnData, k: int = 10, *, key: str = "diffusion_emd") 
     Returns
     -------
     One row per sample and neighbour, indexed by sample, with `rank` (from 1), `neighbor` and `distance`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 10)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> list(scdemd.get.nearest_samples(adata, 3).loc["S01", "rank"])
+    [1, 2, 3]
     """
     _inputs.check_count("k", k, 1)
-    stored = _store.load_distances(adata, key)
-    if "distances" in stored.result:
+    stored = _store.read_cohort(adata, key)
+    if not isinstance(stored, _store.StoredDistances) or "distances" in stored.result:
         found = _stats.nearest_by_row(stored.matrix(), k, skip_diagonal=not stored.projected)
     else:
         signal = stored.result["embedding"]

@@ -16,44 +16,6 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
-    from .._inputs.variables import Term
-
-
-def _signed(term: Term, groups: Sequence[Any] | None) -> Term:
-    """Return a variable that has a direction: a quantity, or two categories."""
-    present = np.unique(term.values[~np.isnan(term.values)])
-    if groups is None and len(present) == 2:
-        groups = list(present if term.levels is None else term.levels[present.astype(int)])[::-1]
-    if groups is None and term.levels is not None and len(present) > 2:
-        raise ValueError(
-            f"adata.obs[{term.name!r}] has the categories {_inputs.quoted(term.levels)}, and a signed score "
-            "compares two. Choose them with `groups=(test, reference)`."
-        )
-    return term if groups is None else term.contrast(groups)
-
-
-def _read_design(
-    adata: AnnData,
-    samples: _inputs.Samples,
-    variable: str,
-    groups: Sequence[Any] | None,
-    covariates: list[str],
-    donor_key: str | None,
-) -> tuple[np.ndarray | None, np.ndarray, _stats.Design]:
-    """Return the two groups (None for a quantity), the samples that have all values, and their design."""
-    if not isinstance(variable, str):
-        raise TypeError("`variable` must name one column of adata.obs. For several, call this once for each.")
-    if samples.labels is None:
-        raise ValueError("Samples given by `weights_key` have no variables in adata.obs. Use `sample_key`.")
-    term, *others = (
-        _inputs.read_term(_inputs.read_per_sample(adata, name, samples.labels).loc[samples.ids])
-        for name in [variable, *covariates]
-    )
-    term, donors = _signed(term, groups), _inputs.read_donors(adata, donor_key, samples.labels, samples.ids)
-    rows, design = _inputs.build_design(term, others, donors)
-    _inputs.check_design(variable, design := design.given_donors(), [*covariates, *filter(None, [donor_key])])
-    return term.levels, rows, design
-
 
 @shared_docs
 def driver_cells(
@@ -62,7 +24,7 @@ def driver_cells(
     *,
     groups: Sequence[Any] | None = None,
     covariates: str | Sequence[str] = (),
-    donor_key: str | None = None,
+    donor_key: str | None = "auto",
     n_steps: int = 64,
     n_permutations: int = 999,
     key: str = "diffusion_emd",
@@ -119,7 +81,10 @@ def driver_cells(
     stored = _store.load_distances(adata, key, "diffusion_emd", whole=True)
     samples = _store.original_samples(adata, stored.result)
     adjust_for = _inputs.as_names("covariates", covariates)
-    levels, rows, design = _read_design(adata, samples, variable, groups, adjust_for, donor_key)
+    asked = _inputs.read_variable(stored, variable, covariates, donor_key).signed(groups)
+    rows, design = _inputs.build_design(asked)
+    _inputs.check_design(asked, design := design.given_donors())
+    levels = asked.term.levels
     cells, measures, counts = np.sort(samples.measures.indices), samples.measures[rows], samples.sizes[rows]
 
     rng = _inputs.read_rng(rng)

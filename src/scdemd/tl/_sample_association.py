@@ -110,7 +110,8 @@ def sample_association(
     variables: str | Sequence[str],
     *,
     covariates: str | Sequence[str] = (),
-    donor_key: str | None = None,
+    donor_key: str | None = "auto",
+    event_key: str | None = None,
     n_permutations: int = 999,
     key: str = "diffusion_emd",
     n_jobs: int | None = None,
@@ -132,6 +133,7 @@ def sample_association(
         tested on its own, without the samples that lack a value.
     {covariates}
     {donor_key}
+    {event_key}
     {n_permutations}
     {key}
     {n_jobs}
@@ -155,13 +157,11 @@ def sample_association(
     if not names:
         raise ValueError("`variables` is empty. Name one or more columns of adata.obs.")
     cohort = _read_cohort(adata, key)
-    terms = {
-        name: _inputs.read_term(_inputs.read_per_sample(adata, name, cohort.labels).loc[cohort.ids])
-        for name in names + adjust_for
+    samples = _store.read_cohort(adata, key, whole=True)
+    designs = {
+        name: _inputs.build_design(_inputs.read_variable(samples, name, covariates, donor_key, event_key))
+        for name in names
     }
-    donors = _inputs.read_donors(adata, donor_key, cohort.labels, cohort.ids)
-    others = [terms[name] for name in adjust_for]
-    designs = {name: _inputs.build_design(terms[name], others, donors) for name in names}
 
     seed = int(_inputs.read_rng(rng).integers(2**63))
     with threads(n_jobs):
