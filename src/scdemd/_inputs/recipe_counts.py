@@ -32,8 +32,6 @@ _CELLS = 48
 _ZEROS, _GENES_WITH_ZEROS = 0.25, 0.9
 #: Two counts lie at least so many times as high as one, even in counts per million.
 _NEXT_COUNT = 1.03
-#: Rounds after which the polish that recovers a scaling has settled.
-_POLISHES = 8
 #: Natural, binary and decimal logarithms, as the factor that turns each into a natural one; 0 for none.
 _LOGARITHMS = 0.0, 1.0, float(np.log(2)), float(np.log(10))
 
@@ -194,10 +192,13 @@ def find_limit(x: Matrix) -> float:
     return top if top > 1 and (top == round(top) or np.count_nonzero(tops > top - ZERO) > 2) else np.inf
 
 
-def _low_quantiles(logs: np.ndarray, axis: int) -> np.ndarray:
-    """Return the lowest octile of what is not NaN; `np.nanquantile` loops over the rows in Python."""
-    ranks = np.count_nonzero(~np.isnan(logs), axis=axis, keepdims=True) // 8
-    return np.take_along_axis(np.sort(logs, axis=axis), ranks, axis=axis)
+def _most_repeated(logs: np.ndarray) -> np.ndarray:
+    """Return each column's commonest value but for NaN."""
+    ordered = np.sort(logs, axis=0)
+    tied = np.diff(ordered, axis=0) < ZERO
+    ties = np.cumsum(tied, axis=0)
+    runs = ties - np.maximum.accumulate(ties * ~tied, axis=0)
+    return ordered[runs.argmax(axis=0), np.arange(logs.shape[1])]
 
 
 def _lowest_repeated(logs: np.ndarray) -> np.ndarray:
@@ -216,9 +217,9 @@ def _true_height(ones: np.ndarray, twos: np.ndarray) -> float:
 def recover_scaling(x: np.ndarray, limit: float) -> Scaling | None:
     """Return the scaling of log-normalised counts from its result alone, if they are that.
 
-    A gene's lowest value is its zero. Above it, one count lies at `height[cell] / spread[gene]`, and most
-    values are one count: a polish of the logarithms, after Tukey, finds both up to a common factor. The way
-    from one count to two fixes that factor.
+    A gene's lowest value is its zero. Above it, one count lies at `height[cell] / spread[gene]`. Most values
+    are one count, so the commonest ratio between two cells is that of their heights. That gives heights and
+    spreads up to a common factor, which the way from one count to two fixes.
     """
     floor = x.min(axis=0)
     at_floor = x == floor
@@ -228,15 +229,12 @@ def recover_scaling(x: np.ndarray, limit: float) -> Scaling | None:
     usable = ~at_floor & (x < limit - ZERO) & has_zero
     with np.errstate(divide="ignore"):
         logs = np.where(usable, np.log(x - floor), np.nan)
-    # But for the most expressed, genes are often at one count.
-    detected = usable.mean(axis=0)
-    rare = logs[:, (detected > 0) & (detected <= np.quantile(detected, 0.75))]
-    if not rare.size:
+    typical = np.argsort(usable.sum(axis=1))[len(x) // 2]
+    if np.count_nonzero(shown := usable[typical]) < 2:
         return None
-    heights = np.zeros((len(x), 1), logs.dtype)
-    for _ in range(_POLISHES):
-        heights = _low_quantiles(rare - _low_quantiles(rare - heights, 0), 1)
-    spread = np.exp(-_lowest_repeated(logs - heights)).astype(float)
+    heights = _most_repeated((logs[:, shown] - logs[typical, shown]).T)
+    heights = _lowest_repeated((logs - _lowest_repeated(logs - heights[:, None])).T)
+    spread = np.exp(-_lowest_repeated(logs - heights[:, None])).astype(float)
     above = np.where(usable, (x - floor) * spread, np.nan).T
     ones = _lowest_repeated(above)
     twos = _lowest_repeated(np.where(above > _NEXT_COUNT * ones, above, np.nan))
