@@ -78,6 +78,8 @@ def test_rows_that_repeat_and_agree_are_named():
         ("123", csv("id,age\n3,70\n2,80\n1,90\n"), r"set_index\('id'\)"),
         ("123", csv("age\n70\n80\n90\n"), "only counts its rows"),
         (["007", "7"], csv("id,age\n007,1\n7,2\n", index_col=0), "cannot tell '007', '7'"),
+        ("ab", csv("id,age\n", index_col=0), "no rows"),
+        ("ab", csv("Patients,\nsample,age\na,1\nb,2\n", index_col=0), "skiprows"),
         ("ab", csv("id;age\na;1\nb;2\n", index_col=0), "separator"),
         ("ab", pd.DataFrame([[1, 2]] * 2, ["a", "b"], ["age", "age "]), "several columns named 'age'"),
     ],
@@ -123,6 +125,10 @@ KINDS = {
     "flag": ([True, None, False], [True, None, False]),
     "string": (pd.array(["R ", None, "R"], "string"), ["R", None, "R"]),
     "blank": (["1", " ", "2"], [1, None, 2]),
+    "typeset": (["1,200.5", "\u22124", "\uff12"], [1200.5, -4, 2]),
+    "unclear": (["1,200", "4", "2"], ["1,200", "4", "2"]),
+    "codes": (["1", "2", "3"], ["1", "2", "3"]),
+    "accents": (["e\u0301", "\u00e9", "\u00e9\0"], ["\u00e9"] * 3),
     "zip": (["01", "", "02"], ["01", None, "02"]),
     "None": (["None", "drug", "None"], ["None", "drug", "None"]),
     "bins": (pd.cut([1, 5, 20], [0, 10, 30]), ["(0, 10]", "(0, 10]", "(10, 30]"]),
@@ -151,6 +157,13 @@ def test_words_for_no_value_leave_numbers_numbers():
     with pytest.warns(UserWarning, match="'unknown' counts as missing"):
         add_sample_data(adata, csv("id,age\na,57\nb,unknown\nc,61\n", index_col=0), "sample")
     assert joined(adata, "age") == [57, None, 61]
+
+
+def test_a_row_of_units_leaves_numbers_numbers():
+    adata = cells_of(["a", "b"])
+    with pytest.warns(UserWarning, match="match nothing"):
+        add_sample_data(adata, csv("id,age\n,years\na,57\nb,61\n", index_col=0), "sample")
+    assert joined(adata, "age") == [57, 61]
 
 
 @pytest.mark.parametrize("how", ["view", "copy", "backed", "lazy"])

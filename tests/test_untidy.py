@@ -110,6 +110,12 @@ def test_honest_categories_pass_in_silence(levels):
     assert len(term(pd.Series(levels).repeat(2)).levels) == len(levels)
 
 
+@pytest.mark.parametrize("twin", ["nr", "NR ", "NR.", "\uff2e\uff32"])
+def test_lookalike_levels_are_named(twin):
+    with pytest.warns(UserWarning, match="differ only in"):
+        assert len(term(["R", "NR"] * 4 + [twin]).levels) == 3
+
+
 def test_nearly_one_category_per_sample_is_named():
     with pytest.warns(UserWarning, match="10 categories for 12 samples.*82%"):
         term(list("abcdefghijab"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -203,13 +204,13 @@ def read_palette(adata: AnnData, key: str) -> dict[Any, str]:
 
 
 def warn_of_lookalikes(names: np.ndarray, key: str, *, ids: bool = False) -> None:
-    """Name the labels that differ only in case or surrounding spaces, or that look like a missing value."""
+    """Name the labels that are nearly the same, or that look like a missing value."""
     spellings = defaultdict(list)
     for name in names:
-        spellings[name.strip().casefold()].append(name)
+        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".,;")].append(name)
     if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
         warn(
-            f"In adata.obs[{key!r}], {quoted(alike)} differ only in case or surrounding spaces. "
+            f"In adata.obs[{key!r}], {quoted(alike)} differ only in case, spaces or the like. "
             "They are kept apart; if they mean the same, give them one spelling."
         )
     if len(doubtful := names[may_be_placeholder(names, ids=ids)]):

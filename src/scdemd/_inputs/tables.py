@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +20,23 @@ if TYPE_CHECKING:
 
 _WHOLE = re.compile(r"\d+(\.0*)?")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+#: With a decimal point, or twice, a comma can only separate thousands.
+_THOUSANDS = re.compile(r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
 #: What pandas calls a column without a header.
 _UNNAMED = re.compile(r"Unnamed: \d+|")
 #: Names that anndata, HDF5 or zarr keep for themselves.
 _RESERVED = {"_index", ".", "..", "zarr.json", ".zarray", ".zattrs", ".zgroup"}
 
 
+def _tidy(text: str) -> str:
+    """Return text without surrounding spaces or characters that cannot be seen, with accents in one form."""
+    return unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", text)).strip()
+
+
 def _texts(values: pd.Series | pd.Index) -> np.ndarray:
-    """Return each value as text without surrounding spaces, or None."""
+    """Return each value as tidy text, or None."""
     labels = as_labels(pd.Series(values))
-    return np.array([*(name.strip() for name in labels.names), None], object)[labels.codes]
+    return np.array([*map(_tidy, labels.names), None], object)[labels.codes]
 
 
 def _keys(ids: Iterable[str | None], number: re.Pattern[str]) -> pd.Index:
@@ -39,7 +47,7 @@ def _keys(ids: Iterable[str | None], number: re.Pattern[str]) -> pd.Index:
 
 
 def _n_matching(values: pd.Series | pd.Index, ids: np.ndarray) -> int:
-    return int(_keys(map(str.strip, ids), _WHOLE).isin(_keys(_texts(values), _WHOLE)).sum())
+    return int(_keys(map(_tidy, ids), _WHOLE).isin(_keys(_texts(values), _WHOLE)).sum())
 
 
 def _check_index(table: pd.DataFrame, ids: np.ndarray) -> None:
@@ -78,6 +86,8 @@ def read_table(table: Any, sample_key: str | None, ids: np.ndarray, *, taken: An
             f"`table` must be a DataFrame or a named Series, not {type(table).__name__}. "
             "Read a file with pd.read_csv(path, index_col=0)."
         )
+    if not len(table):
+        raise ValueError("`table` has no rows. It needs one per sample.")
     if table.columns.nlevels > 1:
         raise ValueError("`table` has several rows of headers. Give each column one name.")
     if table.index.nlevels > 1:
@@ -87,6 +97,15 @@ def read_table(table: Any, sample_key: str | None, ids: np.ndarray, *, taken: An
         not (_UNNAMED.fullmatch(name) and table.iloc[:, at].isna().all()) for at, name in enumerate(names)
     ]
     table = table.set_axis([name or f"Unnamed: {at}" for at, name in enumerate(names)], axis=1).loc[:, used]
+    first_rows = table.head(10).astype(str)
+    if any(map(_UNNAMED.fullmatch, table.columns)) and sample_key in {
+        *first_rows.index,
+        *first_rows.values.flat,
+    }:
+        raise ValueError(
+            f"The header of `table`, with {sample_key!r}, stands among its rows. Skip the lines above it, as "
+            "with pd.read_csv(path, skiprows=1)."
+        )
     if list(table.columns).count(sample_key) == 1 and (
         table.index.dtype.kind in "iu" or _n_matching(table[sample_key], ids) >= _n_matching(table.index, ids)
     ):
@@ -122,7 +141,7 @@ def _check_repeats(table: pd.DataFrame, texts: np.ndarray, used: np.ndarray) -> 
 
 def match_rows(table: pd.DataFrame, ids: np.ndarray, where: str) -> np.ndarray:
     """Return each id's row of the table, or -1, and name what has no match."""
-    texts, ours = _texts(table.index), np.array([name.strip() for name in ids], object)
+    texts, ours = _texts(table.index), np.array([_tidy(name) for name in ids], object)
     first = np.flatnonzero(~pd.Index(texts).duplicated() & pd.notna(texts))
     rows = np.append(first, -1)[pd.Index(texts[first], dtype=object).get_indexer(ours)]
 
@@ -167,7 +186,7 @@ def match_rows(table: pd.DataFrame, ids: np.ndarray, where: str) -> np.ndarray:
 def _as_categories(column: pd.Series) -> pd.Series:
     """Return text as categories, in natural order. Categories keep their own order."""
     labels = as_labels(column.map(as_text, na_action="ignore") if column.dtype == object else column)
-    names = pd.Index([name.strip() for name in labels.names], dtype=object)
+    names = pd.Index([_tidy(name) for name in labels.names], dtype=object)
     categories = (
         names.unique() if column.dtype == "category" else pd.Index(as_labels(names.to_series()).names)
     )
@@ -176,28 +195,41 @@ def _as_categories(column: pd.Series) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, categories.astype(object), ordered))
 
 
-def _numbers_among_placeholders(column: pd.Series) -> pd.Series:
-    """Return as numbers a column that is text only because of words such as "unknown"."""
-    texts = pd.Series(_texts(column))
-    words = pd.Index(texts.dropna().unique())
-    blank = may_be_placeholder(words.to_numpy()) | (words == "-")
-    # A leading zero marks an id.
-    plain = [_NUMBER.fullmatch(word) and not re.match(r"0\d", word) for word in words[~blank]]
-    if not (plain and all(plain) and (blank.any() or texts.isna().sum() > column.isna().sum())):
-        return column
+def _plain_number(text: str) -> str | None:
+    """Return a number as Python writes it, or None for other text. A leading zero marks an id."""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    text = text.replace(",", "") if _THOUSANDS.fullmatch(text) else text
+    return text if _NUMBER.fullmatch(text) and not re.match(r"0\d", text) else None
+
+
+def column_for(column: pd.Series, rows: np.ndarray) -> pd.Series:
+    """Return these rows of a table's column, ready to store.
+
+    They are numbers if only words such as "unknown", typography or other rows made the column text.
+    """
+    used = spread_over(column, rows)
+    if column.dtype.kind not in "OTU" or column.dtype == "category":
+        return _storable(used)
+    # A reader would have converted a column of plain numbers, so those are text on purpose.
+    if all(_NUMBER.fullmatch(as_text(value)) for value in column.dropna()):
+        return _storable(used)
+    texts = pd.Series(_texts(used), dtype=object)
+    words = texts.dropna().unique()
+    blank = may_be_placeholder(words) | (words == "-")
+    numbers = {word: _plain_number(word) for word in words[~blank]}
+    if not numbers or not all(numbers.values()):
+        return _storable(used)
     if blank.any():
         warn(f"In table[{column.name!r}], {quoted(words[blank])} counts as missing, and the rest as numbers.")
-    return pd.to_numeric(texts.mask(texts.isin(words[blank])), dtype_backend="numpy_nullable")
+    return _storable(pd.to_numeric(texts.map(numbers), dtype_backend="numpy_nullable"))
 
 
-def storable(column: pd.Series) -> pd.Series:
+def _storable(column: pd.Series) -> pd.Series:
     """Return a column as numbers, booleans or categories, which h5ad and zarr files keep as they are."""
     if column.dtype == "category":
         return column if column.cat.categories.dtype.kind in "biuf" else _as_categories(column)
-    if column.dtype.kind in "OTU":
-        column = _numbers_among_placeholders(column)
-        if pd.api.types.infer_dtype(column) != "string":
-            column = as_quantity(column)
+    if pd.api.types.infer_dtype(column) != "string":
+        column = as_quantity(column)
     if column.dtype.kind == "m":
         return column / pd.Timedelta(days=1)
     if column.dtype.kind == "M":
@@ -229,7 +261,7 @@ def merged(old: pd.Series, new: pd.Series, samples: Labels) -> pd.Series | None:
         has_old, has_new = ~np.isnan(numbers[0]), ~np.isnan(numbers[1])
         same = np.isclose(numbers[0], numbers[1], rtol=1e-6, atol=0)  # one may be float32
     else:
-        ours, theirs = (_texts(storable(side) if side.dtype.kind in "mM" else side) for side in (old, new))
+        ours, theirs = (_texts(_storable(side) if side.dtype.kind in "mM" else side) for side in (old, new))
         has_old, has_new, same = pd.notna(ours), pd.notna(theirs), ours == theirs
     if len(differ := np.unique(samples.codes[has_old & has_new & ~same])):
         raise ValueError(
@@ -240,4 +272,4 @@ def merged(old: pd.Series, new: pd.Series, samples: Labels) -> pd.Series | None:
         return None
     if not (has_old & ~has_new).any():
         return new
-    return storable(pd.Series(np.where(has_old, old.astype(object), new.astype(object)), dtype=object))
+    return _storable(pd.Series(np.where(has_old, old.astype(object), new.astype(object)), dtype=object))

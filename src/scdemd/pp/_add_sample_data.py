@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from .. import _inputs
 from .._docs import shared_docs
-from .._inputs.tables import match_rows, merged, read_table, spread_over, storable
+from .._inputs.tables import column_for, match_rows, merged, read_table, spread_over
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,8 +75,7 @@ def add_sample_data(
 
     columns = {}
     for name in table:
-        # Only the rows in use decide a column's type and categories.
-        column = spread_over(storable(spread_over(table[name], rows)), samples.codes)
+        column = spread_over(column_for(table[name], rows), samples.codes)
         if name in _inputs.column_names(adata) and not overwrite:
             columns[name] = merged(_inputs.read_column(adata, name), column, samples)
         else:
