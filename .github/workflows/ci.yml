@@ -3,8 +3,10 @@ name: CI
 on:
   push:
     branches: [main]
-    tags: ["v*"]
   pull_request:
+  workflow_call: # before a release
+  schedule:
+    - cron: "0 5 * * 1" # new releases of the libraries can break code that has not changed
 
 permissions:
   contents: read
@@ -22,4 +24,5 @@ jobs:
           python-version: |
             3.11
             3.12
+            3.13
       - run: .ci/run
