@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .._parallel import n_threads, ranges, thread_map
+from .copies import Copies
 
 if TYPE_CHECKING:
     from .neighbors import Neighbors
@@ -53,15 +54,20 @@ def subgraph(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:
     return graph if cells.all() else compact(graph[cells][:, cells])
 
 
-def decay_kernel(x: np.ndarray, k: int) -> sparse.csr_array:
+def decay_kernel(x: np.ndarray, k: int, rng: np.random.Generator) -> sparse.csr_array:
     """Return graphtools' alpha-decay kernel, whose bandwidth is the distance to the `k`-th neighbour."""
     import graphtools
 
+    copies = Copies.among(x, k)
+    found, stand_in = np.unique(copies.stand_ins, return_inverse=True)
     with warnings.catch_warnings():
         # It warns of identical cells, which are fine here: the diagonal that they upset is dropped.
         warnings.filterwarnings("ignore", "Detected zero distance")
-        graph = graphtools.Graph(x, knn=min(k, len(x) - 2), decay=40, n_jobs=n_threads(), verbose=0)
-        return symmetric(graph.K)
+        knn = min(max(k, copies.limit), len(found) - 2)
+        graph = graphtools.Graph(x[found], knn=knn, decay=40, n_jobs=n_threads(), verbose=0)
+        edges = symmetric(graph.K)[stand_in].tocoo()
+    copies.spread(edges.row, targets := found[edges.col], rng)
+    return symmetric(sparse.coo_array((edges.data, (edges.row, targets)), shape=(len(x), len(x))))
 
 
 def symmetric(weights: sparse.sparray | sparse.spmatrix | np.ndarray) -> sparse.csr_array:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from .._parallel import over_rows, ranges, thread_map
+from .copies import Copies
 from .lists import Lists, closest, kmeans
 from .scan import STRIDE, clearances, pack, scan
 
@@ -84,17 +85,6 @@ def _by_list(labels: np.ndarray) -> np.ndarray:
     return np.argsort(labels.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
 
 
-def _surplus_copies(x: np.ndarray, limit: int) -> np.ndarray:
-    """Return the points beyond the first `limit` of each run of identical ones."""
-    mixer = np.random.default_rng(0).integers(1, 2**63, x.shape[1], np.uint64) | np.uint64(1)
-    hashes = np.concatenate(thread_map(lambda rows: x[rows].view(np.uint32) @ mixer, ranges(len(x), 16384)))
-    ordered = np.sort(hashes)
-    crowded = np.flatnonzero(np.isin(hashes, ordered[limit:][ordered[limit:] == ordered[:-limit]]))
-    crowded = crowded[np.argsort(hashes[crowded], kind="stable")]
-    first = np.searchsorted(hashes[crowded], hashes[crowded])
-    return crowded[np.arange(len(crowded)) - first >= limit]
-
-
 def make_lists(x: np.ndarray, rng: np.random.Generator) -> Lists:
     """Return the k-means lists through which `x` (float32, roughly centred) is searched."""
     return kmeans(x, max(1, min(int(len(x) ** 0.5), len(x) // 128)), rng)
@@ -105,18 +95,17 @@ def nearest_neighbors(
 ) -> Neighbors:
     """Find each point's `k` nearest other points (fewer if there are not that many).
 
-    Only a few of any run of identical points can be chosen as neighbours. Otherwise the run would
-    fill the neighbourhoods in and around it, and be cut off from the manifold on which it lies.
+    Of a run of identical points, only a few are among any point's neighbours.
     """
-    lists = lists or make_lists(x, rng)
-    surplus = _surplus_copies(x, max(2, k // 3))
-    searchable = np.delete(np.arange(len(x), dtype=np.int32), surplus)
+    lists, copies = lists or make_lists(x, rng), Copies.among(x, k)
+    searchable = np.flatnonzero(copies.stand_ins == np.arange(len(x))).astype(np.int32)
     k = min(k, len(searchable) - 1)
     found = _Index(x, lists, searchable).nearest(x, lists.labels, k + 1, rng)
     # A point is its own nearest, but for ties with its copies.
     late = np.flatnonzero(found.indices[:, 0] != np.arange(len(x)))
     rows = found.indices[late]
     found.indices[late] = np.where(rows == late[:, None], rows[:, :1], rows)
+    copies.spread(np.arange(len(x))[:, None], found.indices[:, 1:], rng)
     return Neighbors(found.indices[:, 1:], found.distances[:, 1:])
 
 

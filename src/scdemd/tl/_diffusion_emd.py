@@ -77,7 +77,7 @@ def _build_graph(
     x, k = coordinates.values, options.n_neighbors - 1
     with step("building the graph of cells"):
         if options.kernel == "decay":
-            graph = _graph.decay_kernel(x, k)
+            graph = _graph.decay_kernel(x, k, rng)
         else:
             graph = _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, rng))
     described = {"digest": coordinates.digest, **describe_summaries(coordinates, samples)}
