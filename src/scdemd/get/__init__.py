@@ -2,7 +2,17 @@
 
 from ._association import association
 from ._distances import distances, embedding, nearest_samples
+from ._predictions import prediction_scores, predictions
 from ._samples import samples
 from ._transport import transport_plan
 
-__all__ = ["association", "distances", "embedding", "nearest_samples", "samples", "transport_plan"]
+__all__ = [
+    "association",
+    "distances",
+    "embedding",
+    "nearest_samples",
+    "prediction_scores",
+    "predictions",
+    "samples",
+    "transport_plan",
+]
