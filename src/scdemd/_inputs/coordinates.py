@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 MAX_FEATURES_WITHOUT_PCA = 100
 #: About this many cells, evenly spaced, give the centre and the spread of all.
 _PROBES = 2048
-PCA_KEYS = "X_pca", "pca"
 #: The principal components as scanpy, Bioconductor, Seurat and loom files name them.
 _PCA = re.compile(r"(x[_.]?)?(pca|pcs)(_cell_embeddings)?", re.IGNORECASE)
 
@@ -74,7 +73,7 @@ def is_pca(key: str) -> bool:
 
 def default_key(adata: AnnData) -> str:
     """Return the key of the PCA, else "X" if that is narrow, else fail."""
-    if found := [key for key in (*PCA_KEYS, *adata.obsm) if key in adata.obsm and is_pca(key)]:
+    if found := [key for key in ("X_pca", "pca", *adata.obsm) if key in adata.obsm and is_pca(key)]:
         return found[0]
     if adata.n_vars > MAX_FEATURES_WITHOUT_PCA:
         raise ValueError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,12 @@ import pandas as pd
 from .columns import (
     as_labels,
     as_numbers,
-    as_text,
     looks_like_codes,
     warn_of_lookalikes,
     without_placeholders,
 )
-from .messages import lookup, quoted, warn
+from .messages import quoted, warn
 from .quantities import as_quantity, warn_if_quantity
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 #: With more categories than this share of the samples, chance alone explains about as much of the variance.
 _MANY_CATEGORIES = 2 / 3
@@ -34,7 +30,7 @@ class Term:
     values: np.ndarray
     #: The categories; None for a quantity.
     levels: np.ndarray | None
-    #: Whether the categories have an order.
+    #: Whether the categories have an order, or the quantity is their rank.
     ordered: bool = False
 
     def columns(self, rows: np.ndarray) -> np.ndarray:
@@ -42,19 +38,10 @@ class Term:
         values = self.values[rows, None]
         if self.levels is not None:
             return (values == np.unique(values)[1:]).astype(float)
-        return (values - values.mean()) / values.std() if np.ptp(values) else values[:, :0]
-
-    def contrast(self, groups: Sequence[Any]) -> Term:
-        """Keep only the values `(test, reference)`, as the second and the first category."""
-        if isinstance(groups, str) or len(groups) != 2 or as_text(groups[0]) == as_text(groups[1]):
-            raise ValueError(f"`groups` must be two different values, (test, reference), not {groups!r}.")
-        present = np.unique(self.values[~np.isnan(self.values)])
-        names = map(as_text, present) if self.levels is None else self.levels[present.astype(int)]
-        codes, levels = dict(zip(names, present, strict=True)), [as_text(group) for group in groups][::-1]
-        for level in levels:
-            lookup(level, codes, f"adata.obs[{self.name!r}]")
-        values = np.select([self.values == codes[level] for level in levels], [0, 1], np.nan)
-        return Term(self.name, values, np.array(levels, object))
+        if not np.ptp(values):
+            return values[:, :0]
+        # Ranks keep their scale, so that an effect is per step.
+        return (values - values.mean()) / (1 if self.ordered else values.std())
 
 
 def as_names(option: str, names: Any) -> list[str]:
