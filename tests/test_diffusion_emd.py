@@ -1,14 +1,17 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import ot
 import pandas as pd
 import pytest
 from scipy import sparse
-from scipy.spatial.distance import cdist, pdist
+from scipy.cluster.hierarchy import cophenet, linkage
+from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.stats import ortho_group, spearmanr
 
 import scdemd
+from scdemd import _diffusion, _store
 
 from .reference import cells, sample_measures, stored_demd, upper
 
@@ -79,14 +82,76 @@ def test_mask_limits_the_mass_and_not_the_graph(embedded):
     )
 
 
+def three_blobs():
+    blob = np.tile(np.random.default_rng(0).normal(size=(200, 2)), (3, 1))
+    return cells(blob + np.repeat([0, 50, 500], 200)[:, None], np.repeat(list("abc"), 200))
+
+
+@pytest.mark.filterwarnings("ignore:The graph falls")
 @pytest.mark.parametrize("exact", [True, False])
-def test_pieces_are_equally_far_apart(exact):
-    rng = np.random.default_rng(0)
-    blob = np.tile(rng.normal(size=(200, 2)), (3, 1))
-    adata = cells(blob + np.repeat([0, 50, 500], 200)[:, None], np.repeat(list("abc"), 200))
+def test_without_coordinates_components_are_equally_far_apart(exact):
+    adata = three_blobs()
     with pytest.warns(UserWarning, match="pieces that divide the samples into 3 sets"):
-        found = demd(adata, exact=exact, debias=False)
+        demd(adata)
+    adata.obsp["own"] = adata.obsp["diffusion_emd_connectivities"]
+    found = demd(adata, neighbors_key="own", exact=exact, debias=False)
     np.testing.assert_allclose(upper(found), upper(stored_demd(adata)).mean(), rtol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:The graph falls")
+@pytest.mark.parametrize("alpha", [0.25, 0.5])
+def test_private_islands_add_the_emd_on_their_dendrogram(alpha):
+    rng, n = np.random.default_rng(0), 8
+    centres, own = rng.normal(0, 40, (n + 1, 3)), rng.integers(60, 140, n)
+    island = np.concatenate([np.repeat([at, n], [size, 200 - size]) for at, size in enumerate(own)])
+    adata = cells(x := centres[island] + rng.normal(size=(200 * n, 3)), np.repeat(np.arange(n), 200))
+    added = demd(adata, alpha=alpha, exact=True, debias=False) - stored_demd(adata)
+
+    centres = np.array([x[island == at].mean(axis=0) for at in range(n + 1)])
+    size = np.sqrt(2) * np.linalg.norm(x - centres[island], axis=1).mean()
+    cost = 2 * squareform(cophenet(linkage(centres, "average")) / size) ** (2 * alpha)
+    mass = np.column_stack([np.diag(own), 200 - own]) / 200
+    truth = [ot.emd2(a, b, cost) for a, b in itertools.combinations(mass, 2)]
+    np.testing.assert_allclose(upper(added), truth, rtol=1e-3)
+
+
+@pytest.mark.parametrize("n_strays", [0, 2])
+def test_private_tumours_keep_their_subtypes(n_strays):
+    rng, subtype = np.random.default_rng(0), np.arange(10) % 2
+    centres = rng.normal(0, 4, (10, 6)) + rng.normal(0, 20, (2, 6))[subtype]
+    part_of_way = np.concatenate(
+        [np.zeros(80), np.linspace(0, 1, n_strays + 2)[1:-1], np.ones(120 - n_strays)]
+    )
+    x = np.vstack([part_of_way[:, None] * centre for centre in centres]) + rng.normal(size=(2000, 6))
+    adata = cells(x, np.repeat(np.arange(10), 200), subtype=np.repeat(subtype, 200))
+    found, same = upper(demd(adata)), upper(subtype[:, None] == subtype)
+    assert found[~same].mean() >= 1.3 * found[same].mean()
+
+    # The stored tree also serves the witness and new samples.
+    plain, result = demd(adata, debias=False), _store.load(adata, "diffusion_emd", "diffusion_emd")
+    model, difference = _store.load_model(result), np.subtract(*sample_measures(adata)[:2])
+    witness = _diffusion.witness(model.operator(_store.load_graph(adata, result)), model, difference)
+    assert witness @ difference == pytest.approx(plain.iloc[0, 1], rel=0.02)
+    scdemd.tl.project_samples(query := adata[:200].copy(), adata, "sample", use_rep="X_pca")
+    np.testing.assert_allclose(scdemd.get.distances(query, key="projected_samples"), plain[:1], atol=1e-3)
+
+
+def test_small_samples_are_not_everyones_neighbours():
+    rng, sizes = np.random.default_rng(0), np.tile([12, 80, 80, 80, 80], 24)
+    sample = np.repeat(np.arange(120), sizes)
+    adata = cells(rng.normal(0, 0.6, (120, 14))[sample] + rng.normal(size=(len(sample), 14)), sample)
+    found, result = demd(adata).to_numpy(), _store.load(adata, "diffusion_emd", "diffusion_emd")
+    bare = replace(_store.load_embedding(result), typical=None)
+    unshrunk = _diffusion.distances(bare, bare, _store.load_model(result).columns.bands)
+    before, after = (np.mean(sizes[np.argsort(d[sizes > 12])[:, 1:4]] == 12) for d in (unshrunk, found))
+    assert after <= 0.3 < before
+
+
+def test_identical_cells_mix_under_both_kernels(cohort):
+    cohort.obsm["X_pca"][::4] = cohort.obsm["X_pca"][0]
+    exact = upper(demd(cohort, exact=True, debias=False))
+    np.testing.assert_allclose(upper(demd(cohort, debias=False)), exact, rtol=0.03)
+    assert spearmanr(upper(demd(cohort)), upper(demd(cohort, kernel="decay")))[0] >= 0.9
 
 
 def test_correction_removes_the_noise_of_one_pool_and_keeps_a_real_difference():

@@ -37,6 +37,8 @@ def test_copies_do_not_cut_themselves_off():
     graph = graph_of(x, 14)
     assert np.isfinite(graph.data).all()
     assert connected_components(graph)[0] == 1
+    assert not graph.diagonal().any()
+    assert np.diff(graph[:300, :300].indptr).max() <= 20
 
 
 @pytest.mark.parametrize("kernel", ["gauss", "decay"])

@@ -2,10 +2,11 @@
 
 from .coarse import Coarse
 from .embedding import Embedding, embed
+from .islands import Islands
 from .model import Columns, Model, Options, embedding_width
 from .nearest import search_embedding
 from .operator import Diffusion
-from .pairs import distances
+from .pairs import TypicalPair, distances
 from .pipeline import Run, diffusion_emd, project
 from .scales import Scales
 from .shares import Probes, choose_probes, shares
@@ -16,11 +17,13 @@ __all__ = [
     "Columns",
     "Diffusion",
     "Embedding",
+    "Islands",
     "Model",
     "Options",
     "Probes",
     "Run",
     "Scales",
+    "TypicalPair",
     "choose_probes",
     "diffusion_emd",
     "distances",

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
+from .measures import mass_per_group
 from .readout import Readout
 
 if TYPE_CHECKING:
@@ -77,9 +78,8 @@ class Coarse:
 
     def after_first_lag(self, measures: sparse.csr_array) -> np.ndarray:
         """Return the mass per group after one lag, as far as the measures' own mass per group tells it."""
-        shape = measures.shape[0], len(self.groups) - 1
-        pooled = sparse.csr_array((measures.data, self.group_of[measures.indices], measures.indptr), shape)
-        return self.response(pooled.astype(np.float32).toarray(), np.append(1.0, self.values))
+        mass = mass_per_group(measures, self.group_of, len(self.groups) - 1)
+        return self.response(mass, np.append(1.0, self.values))
 
     def _live_modes(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the eigenvectors that have a gain, and the mass that each then leaves in the groups."""

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
 from .fine import Fine, from_samples
-from .measures import canonical_order, noise_draw
+from .measures import canonical_order, mass_per_group, noise_draw
 from .shares import Probes, as_shares, pooled_measure
 
 if TYPE_CHECKING:
@@ -19,16 +19,19 @@ if TYPE_CHECKING:
     from .coarse import Coarse
     from .model import Model
     from .operator import Diffusion
+    from .pairs import TypicalPair
+    from .readout import Readout
 
 #: Samples in one piece of work at the coarse scales: enough for fast products, with noise sums in the cache.
 _CHUNK, _NOISE_CHUNK = 128, 16
+#: Of the noise on the cells.
 _MAX_DRAWS = 8
 #: The origin is the median of this many samples.
 _TYPICAL = 24
 #: A band whose columns overstate its norm shrinks no further, so that it keeps its sign.
 _LEAST_STRETCH = 0.2
-#: From about this many cells, one draw tells a sample's noise well enough.
-_STEADY_SIZE = 2500
+#: From about this many cells, one draw ranks the distances as eight do, at a Spearman of 0.999.
+_STEADY_SIZE = 128
 #: Cells times samples times draws that cost next to nothing.
 _NOISE_BUDGET = 4_000_000
 
@@ -44,6 +47,7 @@ class Embedding:
     #: Samples by probes.
     shares: np.ndarray | None = None
     probes: Probes | None = None
+    typical: TypicalPair | None = None
 
     def noise_floor(self) -> np.ndarray | None:
         """Return the distance by which noise displaces each sample; NaN where it is too small to tell."""
@@ -73,21 +77,20 @@ def _add_coarse(operator: Diffusion, model: Model, coarse: Coarse, signal: Fine,
     thread_map(fill, ranges(len(signal.groups), _CHUNK))
 
 
-def _add_coarse_draws(
-    model: Model,
-    coarse: Coarse,
+def _add_noise(
+    readout: Readout,
+    group_of: np.ndarray,
     measures: sparse.csr_array,
+    out: np.ndarray,
     places: np.ndarray,
-    noise: Fine,
     rng: np.random.Generator,
 ) -> None:
-    """Add fresh draws of the noise, which start from their sums per group, to the coarse bands."""
-    readout, first = model.coarse_readout(coarse, from_start=True), model.columns.bands[model.scales.n_fine]
+    """Add fresh draws of the noise, from their sums per group, to the first columns of `out[places]`."""
+    n_groups = max(group_of.max(), readout.sources.max(initial=0)) + 1
 
     def add(task: tuple[slice, np.random.Generator]) -> None:
         part, generator = task
-        drawn = readout.noise(measures[part], coarse.group_of, len(coarse.groups) - 1, generator)
-        noise.columns[places[part], first : first + drawn.shape[1]] += drawn
+        out[places[part], : len(readout.own)] += readout.noise(measures[part], group_of, n_groups, generator)
 
     parts = ranges(measures.shape[0], _NOISE_CHUNK)
     thread_map(add, list(zip(parts, rng.spawn(len(parts)), strict=True)))
@@ -134,7 +137,7 @@ def embed(
     client: Client | None = None,
 ) -> Embedding:
     """Embed `measures` (samples by cells) and draws of their noise, around a given or a new origin."""
-    order, n, coarse = canonical_order(measures), measures.shape[0], model.coarse
+    order, n, coarse, bands = canonical_order(measures), measures.shape[0], model.coarse, model.columns.bands
     measures = operator.on_rows(measures[order])
     draws = thread_map(lambda generator: noise_draw(measures, generator), rng.spawn(n_draws))
     # Two more rows give the shares: the pooled cells, and no mass at all, which shows the centre's.
@@ -147,7 +150,15 @@ def embed(
             noise.groups[order] -= coarse.after_first_lag(draws[0])
         _add_coarse(operator, model, coarse, signal, noise)
         if draws:
-            _add_coarse_draws(model, coarse, measures, order, noise, rng)
+            out = noise.columns[:, bands[model.scales.n_fine] :]
+            _add_noise(
+                model.coarse_readout(coarse, from_start=True), coarse.group_of, measures, out, order, rng
+            )
+    if islands := model.islands:
+        mass = mass_per_group(measures, islands.of_rows, len(islands.columns))
+        signal.columns[order, bands[-2] :] = islands.readout(mass)
+        if draws:
+            _add_noise(islands.readout, islands.of_rows, measures, noise.columns[:, bands[-2] :], order, rng)
 
     if origin is None:
         typical, parts = order[:: n // _TYPICAL + 1], ranges(signal.columns.shape[1], 4096)
@@ -155,9 +166,7 @@ def embed(
             thread_map(lambda part: np.median(signal.columns[typical, part], axis=0), parts)
         )
     for fine, offset in ((signal, origin), (noise, np.zeros_like(origin))):
-        over_rows(
-            _restore_norms, len(fine.norms), fine.columns, offset, fine.norms, model.columns.bands, size=64
-        )
+        over_rows(_restore_norms, len(fine.norms), fine.columns, offset, fine.norms, bands, size=64)
     mass = signal.probes
     mass -= mass[-1].copy()
     probes = Probes(model.probe_cells, model.probe_steps, mass[n].copy())

@@ -16,6 +16,13 @@ def canonical_order(measures: sparse.csr_array) -> np.ndarray:
     return np.argsort(measures.indices[measures.indptr[:-1]], kind="stable")
 
 
+def mass_per_group(measures: sparse.csr_array, group_of: np.ndarray, n_groups: int) -> np.ndarray:
+    """Return measures by groups."""
+    shape = measures.shape[0], n_groups
+    pooled = sparse.csr_array((measures.data, group_of[measures.indices], measures.indptr), shape)
+    return pooled.toarray().astype(np.float32)
+
+
 @kernel
 def _add_signs(
     data: np.ndarray, indptr: np.ndarray, slots: np.ndarray, states: np.ndarray, out: np.ndarray

@@ -14,13 +14,14 @@ import numpy as np
 
 from .._graph import Hierarchy, build_hierarchy, diameter, subgraph
 from .coarse import Coarse, coarse_operator, mixes_groups
+from .islands import Islands, private_islands
 from .measures import canonical_order
 from .operator import Diffusion
 from .scales import Scales, top_scale
 from .shares import choose_probes
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from scipy import sparse
 
@@ -48,7 +49,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Columns:
-    """The embedding's columns: a cell's row or a group, a factor, and the bounds of the bands."""
+    """The embedding's columns: a cell's row or a group, a factor, and the bounds of the bands.
+
+    The islands' columns, if there are any, come last as one more band, and have no index or factor.
+    """
 
     index: np.ndarray
     factor: np.ndarray
@@ -73,6 +77,7 @@ class Model:
     coarse: Coarse | None
     probe_cells: np.ndarray
     probe_steps: np.ndarray
+    islands: Islands | None
 
     def operator(self, graph: sparse.csr_array) -> Diffusion:
         """Rebuild the operator that the model was fitted on."""
@@ -105,15 +110,15 @@ def _from_last_on(losses: Sequence[float]) -> float:
 def _run_pilot(
     operator: Diffusion,
     measures: sparse.csr_array,
+    mixing: np.ndarray,
     hierarchy: Hierarchy,
     scales: Scales,
     rng: np.random.Generator,
 ) -> tuple[Scales, Coarse | None, list[np.ndarray]]:
     """Raise `scales.fine` until pooling loses little; also return how much the samples differ per column."""
     on_cells, walk, weights = replace(scales, fine=scales.top), operator.walk, scales.weights
-    bands = operator.bands(operator.on_rows(measures), mixing=_pilot_mixing(measures, rng))
+    bands = scales.of_doublings(operator.bands(measures, mixing=mixing))
     spreads, norms, losses = [], [], []
-    bands = scales.of_doublings(bands)
     for band, pair in enumerate(bands):
         spreads.append(pair.spread(_PAIRS))
         norms.append(weights[band] * pair.norms()[:_PAIRS].sum())
@@ -192,54 +197,44 @@ def embedding_width(n_samples: int) -> int:
     return int(np.clip(2**24 // n_samples, MAX_WIDTH // 4, MAX_WIDTH))
 
 
+def _every_column(scales: Scales, n_cells: int) -> Columns:
+    bands = np.arange(scales.top + 2) * n_cells
+    return Columns(np.arange(bands[-1], dtype=np.int32) % n_cells, np.repeat(scales.weights, n_cells), bands)
+
+
 def fit(
     graph: sparse.csr_array,
     measures: sparse.csr_array,
     options: Options,
     rng: np.random.Generator,
+    coordinates: Callable[[np.ndarray], np.ndarray] | None,
 ) -> tuple[Model, Diffusion, np.ndarray]:
     """Prepare to embed `measures` (samples by cells); also return each cell's connected component."""
     n_samples = measures.shape[0]
     mean = np.bincount(measures.indices, measures.data, graph.shape[0]) / n_samples
     used = (np.diff(graph.indptr) > 0) | (mean > 0)
     cells = np.flatnonzero(used).astype(np.int32)
-    n_cells = len(cells)
-    hierarchy = build_hierarchy(subgraph(graph, used), _n_groups(n_cells))
-    hierarchy = replace(hierarchy, order=cells[hierarchy.order])
-    operator = Diffusion.on(graph, options.anisotropy, hierarchy.order, exact=options.exact)
-    walk, max_scale = operator.walk, options.max_scale
-    if max_scale is None:
-        largest = np.diff(hierarchy.components).argmax()
-        max_scale = top_scale(diameter(walk, slice(*hierarchy.components[largest : largest + 2])))
-    scales, coarse = Scales(options.alpha, max_scale, max_scale), None
+    hierarchy = build_hierarchy(subgraph(graph, used), _n_groups(len(cells)))
+    order, sizes = cells[hierarchy.order], np.diff(hierarchy.components)
+    operator = Diffusion.on(graph, options.anisotropy, order, exact=options.exact)
+    crossing = top_scale(diameter(operator.walk, slice(*hierarchy.components[sizes.argmax() :][:2])))
+    top, on_rows = options.max_scale or crossing, operator.on_rows(measures)
+    islands = coordinates and private_islands(
+        hierarchy, on_rows, lambda: coordinates(order), 2**crossing, options.alpha
+    )
+    n_extra = islands.columns.shape[1] if islands else 0
     if options.exact:
-        bands = np.arange(max_scale + 2) * n_cells
-        columns = Columns(
-            np.arange(bands[-1], dtype=np.int32) % n_cells, np.repeat(scales.weights, n_cells), bands
-        )
+        scales, coarse = Scales(options.alpha, top, top), None
+        columns = _every_column(scales, len(cells))
     else:
         # Small cohorts can afford to stay on the cells for longer than they must.
-        least = int(np.clip(np.log2(2**23 / (n_cells * max(n_samples, Diffusion.batch_size))), 4, 6))
-        scales, coarse, spreads = _run_pilot(
-            operator, measures, hierarchy, replace(scales, fine=min(least, max_scale)), rng
-        )
-        columns = _choose_columns(spreads, scales, embedding_width(n_samples), rng)
-    centre = mean[hierarchy.order].astype(walk.degree.dtype)
-    components = np.zeros(len(mean), np.int32)
-    components[hierarchy.order] = np.repeat(
-        np.arange(len(hierarchy.components) - 1), np.diff(hierarchy.components)
-    )
-    return (
-        Model(
-            options.anisotropy,
-            options.exact,
-            hierarchy.order,
-            centre,
-            scales,
-            columns,
-            coarse,
-            *choose_probes(hierarchy.order[centre > 0]),
-        ),
-        operator,
-        components,
-    )
+        least = int(np.clip(np.log2(2**23 / (len(cells) * max(n_samples, Diffusion.batch_size))), 4, 6))
+        mixing, scales = _pilot_mixing(measures, rng), Scales(options.alpha, top, min(least, top))
+        scales, coarse, spreads = _run_pilot(operator, on_rows, mixing, hierarchy, scales, rng)
+        columns = _choose_columns(spreads, scales, embedding_width(n_samples) - n_extra, rng)
+    if islands:
+        columns = replace(columns, bands=np.append(columns.bands, columns.bands[-1] + n_extra))
+    centre = mean[order].astype(operator.walk.degree.dtype)
+    probes = choose_probes(order[centre > 0])
+    model = Model(options.anisotropy, options.exact, order, centre, scales, columns, coarse, *probes, islands)
+    return model, operator, operator.on_cells(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._parallel import kernel, ranges, thread_map
+from .measures import canonical_order
 
 if TYPE_CHECKING:
+    from scipy import sparse
+
     from .stream import Embedding
 
-_TILE = 64
-_SPAN = 1024
+#: Samples and columns in one piece of work, which then stays in the cache.
+_TILE, _SPAN = 64, 1024
 #: The width over which the correction's corner is rounded, as a share of the squared distance.
 _ROUNDING = 0.2
 #: Rounding adds a little to pure noise, so a little more than the estimate is taken out.
 _EXCESS = 1.05
+#: The typical pair is the median among the largest quarter of the samples, or so many of them.
+_TYPICAL_PART, _TYPICAL_COUNT = 0.25, (3, 64)
+#: The variance of a corrected distance near zero, as a part of the squared noise.
+_UNCERTAINTY = 0.5
+
+
+@dataclass(frozen=True)
+class TypicalPair:
+    """The corrected distance and the noise of a typical pair of large samples, per band."""
+
+    distance: np.ndarray
+    noise: np.ndarray
 
 
 @kernel
@@ -57,8 +73,44 @@ def _without_noise(plain: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return np.sqrt((left + np.hypot(left, _ROUNDING * plain**2)) / (1 + np.hypot(1, _ROUNDING)))
 
 
-def distances(a: Embedding, b: Embedding, bands: np.ndarray) -> np.ndarray:
-    """Return all distances from `a` to `b`, corrected band by band if both carry noise."""
+def _by_band(a: np.ndarray, b: np.ndarray, bands: np.ndarray) -> np.ndarray:
+    return np.array([l1(a, b, *bands[at : at + 2]) for at in range(len(bands) - 1)])
+
+
+def _shrunk(corrected: np.ndarray, noise: np.ndarray, typical: TypicalPair) -> np.ndarray:
+    """Pull distances toward the typical one, as far as they are noisier than it.
+
+    What is left of a small sample after its noise is mostly chance, and often near zero, which would make
+    it everyone's neighbour. A distance that stands well above its noise hardly moves.
+    """
+    target = typical.distance[:, None, None]
+    variance = _UNCERTAINTY * np.maximum(noise**2 - typical.noise[:, None, None] ** 2, 0)
+    return corrected + (target - corrected) * variance / (
+        variance + np.maximum(corrected, target) ** 2 + 1e-30
+    )
+
+
+def typical_pair(embedding: Embedding, measures: sparse.csr_array, bands: np.ndarray) -> TypicalPair | None:
+    """Return the typical pair of the embedded `measures`, if they carry noise."""
+    if embedding.noise is None:
+        return None
+    order, (least, most) = canonical_order(measures), _TYPICAL_COUNT
+    large = order[np.argsort(-np.diff(measures.indptr)[order], kind="stable")]
+    large = large[: max(least, int(_TYPICAL_PART * len(large)))]
+    large = large[:: -(-len(large) // most)]
+    first, second = np.triu_indices(len(large), 1)
+    plain, noise = thread_map(
+        lambda rows: _by_band(rows, rows, bands)[:, first, second],
+        [embedding.signal[large], embedding.noise[large]],
+    )
+    return TypicalPair(np.median(_without_noise(plain, noise), axis=1), np.median(noise, axis=1))
+
+
+def distances(a: Embedding, b: Embedding, bands: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
+    """Return all distances from `a` to `b`, corrected band by band if both carry noise.
+
+    `factors` scale each pair's noise.
+    """
     out = np.zeros((len(a.signal), len(b.signal)))
     size = min(_TILE, max(8, len(b.signal) // 16 * 4))
     tiles = [
@@ -73,11 +125,12 @@ def distances(a: Embedding, b: Embedding, bands: np.ndarray) -> np.ndarray:
         if a.noise is None or b.noise is None:
             out[i, j] = l1(a.signal[i], b.signal[j])
         else:
-            plain, noise = (
-                np.array([l1(x[i], y[j], *bands[at : at + 2]) for at in range(len(bands) - 1)])
-                for x, y in ((a.signal, b.signal), (a.noise, b.noise))
-            )
-            out[i, j] = _without_noise(plain, noise).sum(axis=0)
+            plain, noise = _by_band(a.signal[i], b.signal[j], bands), _by_band(a.noise[i], b.noise[j], bands)
+            noise *= 1 if factors is None else factors[i, j]
+            corrected = _without_noise(plain, noise)
+            if b.typical is not None:
+                corrected = np.minimum(_shrunk(corrected, noise, b.typical), plain)
+            out[i, j] = corrected.sum(axis=0)
         if a is b:
             out[j, i] = out[i, j].T
 

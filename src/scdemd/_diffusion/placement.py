@@ -41,8 +41,8 @@ class Reference:
     model: Model
     graph: sparse.csr_array
     embedding: Embedding
-    #: Each sample's number of cells, and each cell's sample.
-    sizes: np.ndarray
+    #: Samples by cells, and each cell's sample.
+    measures: sparse.csr_array
     owners: np.ndarray
 
     @property
@@ -65,5 +65,5 @@ class Reference:
         shape = measures.shape[0], len(self.owners)
         moved = sparse.csr_array((measures.data, anchors.cells[measures.indices], measures.indptr), shape)
         with step("diffusing the new samples"):
-            embedding, distances = project(self.model, self.graph, moved, self.embedding, self.sizes, rng)
+            embedding, distances = project(self.model, self.graph, moved, self.embedding, self.measures, rng)
         return Placement(embedding, distances, measures @ anchors.off_manifold)

@@ -40,4 +40,8 @@ def witness(operator: Diffusion, model: Model, difference: np.ndarray) -> np.nda
     total = terms.pop()
     for level in reversed(range(scales.fine)):
         total = operator.average(total + terms[level], 2**level) - terms[level]
-    return operator.on_cells(operator.average(total, 1))
+    total = operator.average(total, 1)
+    if islands := model.islands:
+        mass = np.bincount(islands.of_rows, difference[model.order], len(islands.columns))
+        total += (islands.columns @ np.sign(mass @ islands.columns))[islands.of_rows]
+    return operator.on_cells(total)

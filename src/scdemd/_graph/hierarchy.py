@@ -13,6 +13,7 @@ from scipy import sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
 
+#: The part of the nodes that merge in one round. Those with the weakest links wait.
 _MERGING = 0.75
 
 
@@ -26,6 +27,24 @@ class Hierarchy:
     order: np.ndarray
     groups: np.ndarray
     components: np.ndarray
+    #: The weights between the groups, and each group's edges and self-loops in all.
+    links: sparse.csr_array
+    volume: np.ndarray
+
+    def islands(self, least_stay: float) -> tuple[np.ndarray, np.ndarray]:
+        """Merge groups while a walk passes from one to another within `least_stay` steps.
+
+        Return each group's island, and the mean number of steps that a walk stays on each island.
+        """
+        graph, volume, labels = self.links, self.volume, np.arange(len(self.volume))
+        while True:
+            wide = graph.copy()
+            wide.data *= wide.data * least_stay >= np.repeat(volume, np.diff(wide.indptr))
+            partner, strength = _partners(wide, volume)
+            if not strength.any():
+                return labels, volume / graph.sum(axis=1).astype(float).clip(1e-30)
+            merged = _join_strongest(partner, strength, _MERGING * np.count_nonzero(strength))
+            graph, volume, labels = _contract(graph, merged), np.bincount(merged, volume), merged[labels]
 
 
 @kernel
@@ -125,6 +144,20 @@ def _contract(graph: sparse.csr_array, labels: np.ndarray) -> sparse.csr_array:
     return sparse.vstack(thread_map(block, ranges(n_groups, max(1024, n_groups // 16 + 1))), format="csr")
 
 
+def _partners(graph: sparse.csr_array, volume: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each node's closest by average linkage, and the strength of that link."""
+    partner, strength = np.empty(len(volume), np.int32), np.empty(len(volume))
+    over_rows(
+        _best_links, len(volume), graph.indptr, graph.indices, graph.data, 1 / volume, partner, strength
+    )
+    return partner, strength
+
+
+def _join_strongest(partner: np.ndarray, strength: np.ndarray, count: float) -> np.ndarray:
+    count = int(np.ceil(count))
+    return _join(np.argpartition(-strength, count - 1)[:count], partner)
+
+
 def build_hierarchy(graph: sparse.csr_array, n_groups: int) -> Hierarchy:
     """Group the cells of a symmetric graph, so that at most `n_groups` groups have neighbours."""
     volume = graph.sum(axis=1).astype(np.float64) + 1e-30
@@ -132,29 +165,31 @@ def build_hierarchy(graph: sparse.csr_array, n_groups: int) -> Hierarchy:
     merges: list[np.ndarray] = []
     group_level = -1
     while True:
-        n = graph.shape[0]
-        partner, strength = np.empty(n, np.int32), np.empty(n)
-        over_rows(_best_links, n, graph.indptr, graph.indices, graph.data, 1 / volume, partner, strength)
+        partner, strength = _partners(graph, volume)
         n_linked = int(np.count_nonzero(strength))
         if group_level < 0 and n_linked <= n_groups:
-            group_level = len(merges)
+            group_level, links, group_volume = len(merges), graph, volume
         if n_linked == 0:
             break
-        n_merging = int(np.ceil(_MERGING * n_linked))
+        n_merging = _MERGING * n_linked
         if group_level < 0:
             n_merging = min(n_merging, n_linked - n_groups + n_groups // 64)
-        labels = _join(np.argpartition(-strength, n_merging - 1)[:n_merging], partner)
+        labels = _join_strongest(partner, strength, n_merging)
         merges.append(labels)
         graph, volume = _contract(graph, labels), np.bincount(labels, volume)
 
     # From the components down to the cells, place each node's children side by side.
-    order = np.arange(n, dtype=np.int32)
+    n = len(volume)
+    order = group_order = np.arange(n, dtype=np.int32)
     components = groups = np.arange(n + 1, dtype=np.int32)
     for level in reversed(range(len(merges))):
         members = _members(np.argsort(order).astype(np.int32)[merges[level]])
         order, components = members.indices, members.indptr[components]
         groups = members.indptr[groups] if level < group_level else np.arange(len(order) + 1, dtype=np.int32)
+        group_order = order if level == group_level else group_order
     # Rows of equal length side by side make the loops over their edges predictable.
     group_of = np.repeat(np.arange(len(groups) - 1, dtype=np.int32), np.diff(groups))
     by_length = _members(row_lengths[order]).indices
-    return Hierarchy(order[by_length[_members(group_of[by_length]).indices]], groups, components)
+    order = order[by_length[_members(group_of[by_length]).indices]]
+    links, volume = links[group_order][:, group_order], group_volume[group_order] + np.diff(groups)
+    return Hierarchy(order, groups, components, links, volume)

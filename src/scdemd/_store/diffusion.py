@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .._diffusion import Coarse, Columns, Embedding, Model, Probes, Scales, choose_probes, embed
+from .._diffusion import (
+    Coarse,
+    Columns,
+    Embedding,
+    Islands,
+    Model,
+    Probes,
+    Scales,
+    TypicalPair,
+    choose_probes,
+    embed,
+)
 from .._graph import compact
 from .._inputs.graph import read_pairs
 from .._parallel import threads
@@ -35,17 +46,19 @@ def pack_embedding(embedding: Embedding) -> dict[str, Any]:
 
 def pack_run(run: Run) -> dict[str, Any]:
     """Return the entries of a run of Diffusion EMD."""
+    typical = run.embedding.typical
     return {
         **pack_embedding(run.embedding),
         "noise_embedding": run.embedding.noise,
         "origin": run.embedding.origin,
+        "typical_pair": typical and {"distance": typical.distance, "noise": typical.noise},
         "distances": run.distances,
         "model": _pack_model(run.model),
     }
 
 
 def _pack_model(model: Model) -> dict[str, Any]:
-    scales, columns, coarse = model.scales, model.columns, model.coarse
+    scales, columns, coarse, islands = model.scales, model.columns, model.coarse, model.islands
     return {
         "anisotropy": model.anisotropy,
         "exact": model.exact,
@@ -58,6 +71,8 @@ def _pack_model(model: Model) -> dict[str, Any]:
             "detail_factor": scales.detail_factor,
         },
         "columns": {"index": columns.index, "factor": columns.factor, "bands": columns.bands},
+        "islands": islands
+        and {"bounds": islands.bounds, "labels": islands.labels, "columns": islands.columns},
         "coarse": coarse
         and {
             "groups": coarse.groups,
@@ -81,7 +96,8 @@ def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
 def load_model(result: Result) -> Model:
     """Return the model with which a result's samples were embedded."""
     stored = _from_format_1(result["model"]) if result["format_version"] == 1 else result["model"]
-    scales, columns, coarse = stored["scales"], stored["columns"], stored.get("coarse")
+    scales, columns = stored["scales"], stored["columns"]
+    coarse, islands = stored.get("coarse"), stored.get("islands")
     if "probes" in result:
         probe_cells, probe_steps = result["probes"]["cells"], result["probes"]["steps"]
     else:
@@ -95,6 +111,7 @@ def load_model(result: Result) -> Model:
         centre=stored["centre"],
         scales=Scales(scales["alpha"], scales["top"], scales["fine"], scales["detail_factor"]),
         columns=Columns(columns["index"], columns["factor"], columns["bands"]),
+        islands=islands and Islands(islands["bounds"], islands["labels"], islands["columns"]),
         coarse=coarse
         and Coarse(
             *(coarse[name] for name in ("groups", "connected", "root_mass", "values", "decay", "vectors"))
@@ -105,7 +122,9 @@ def load_model(result: Result) -> Model:
 def load_embedding(result: Result) -> Embedding:
     """Return a result's embedding, with its noise if the distances were corrected."""
     noise = np.ascontiguousarray(result["noise_embedding"]) if "noise_embedding" in result else None
-    return Embedding(np.ascontiguousarray(result["embedding"]), noise, result["origin"])
+    stored = result.get("typical_pair")
+    typical = stored and TypicalPair(stored["distance"], stored["noise"])
+    return Embedding(np.ascontiguousarray(result["embedding"]), noise, result["origin"], typical=typical)
 
 
 def load_shares(adata: AnnData, result: Result) -> tuple[Probes, np.ndarray]:

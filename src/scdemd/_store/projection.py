@@ -25,7 +25,7 @@ def load_reference(adata: AnnData, result: Result, samples: Samples) -> Referenc
     """Return a result of `diffusion_emd` on these samples. With weights, each cell is its own owner."""
     owners = np.arange(adata.n_obs) if samples.labels is None else samples.labels.codes
     graph = load_graph(adata, result)
-    return Reference(load_model(result), graph, load_embedding(result), samples.sizes, owners)
+    return Reference(load_model(result), graph, load_embedding(result), samples.measures, owners)
 
 
 def _pack_map(reference: AnnData, stored: StoredDistances, distances: np.ndarray) -> dict[str, Any]:

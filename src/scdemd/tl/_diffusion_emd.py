@@ -13,6 +13,7 @@ from .._docs import shared_docs
 from .._log import step
 from .._parallel import threads
 from .._store.diffusion import pack_run
+from .._store.recipe import describe_recipe
 from .._store.summaries import describe_summaries
 from ._pieces import warn_if_separate
 
@@ -65,15 +66,19 @@ def _check_options(graph: _GraphOptions, options: _diffusion.Options) -> None:
         )
 
 
+def _read_coordinates(
+    adata: AnnData, samples: _inputs.Samples, options: _GraphOptions
+) -> _inputs.Coordinates:
+    return _inputs.read_coordinates(adata, options.use_rep, options.n_pcs, samples.cells, options.mask_var)
+
+
 def _build_graph(
     adata: AnnData, samples: _inputs.Samples, options: _GraphOptions, rng: np.random.Generator
 ) -> tuple[sparse.csr_array, _GraphOptions, dict[str, Any]]:
     """Return the graph of all cells, the options as used, and what is stored about the coordinates."""
     if options.neighbors_key is not None:
         return _inputs.read_graph(adata, options.neighbors_key), options, {}
-    coordinates = _inputs.read_coordinates(
-        adata, options.use_rep, options.n_pcs, samples.cells, options.mask_var
-    )
+    coordinates = _read_coordinates(adata, samples, options)
     x, k = coordinates.values, options.n_neighbors - 1
     with step("building the graph of cells"):
         if options.kernel == "decay":
@@ -172,14 +177,22 @@ def diffusion_emd(
         _check_size(samples, options, model.scales.top + 1)
         warn_if_separate(samples.ids, samples.measures, components)
 
-    rng = _inputs.read_rng(rng)
+    def locate(cells: np.ndarray) -> np.ndarray:
+        # Read again, since few cohorts need them and they would be the largest array of the diffusion.
+        return _read_coordinates(adata, samples, used).values[(np.cumsum(samples.cells) - 1)[cells]]
+
+    rng, coordinates = _inputs.read_rng(rng), locate if neighbors_key is None else None
     with threads(n_jobs):
-        graph, graph_options, values = _build_graph(adata, samples, graph_options, *rng.spawn(1))
-        run = _diffusion.diffusion_emd(graph, samples.measures, options, rng, client=client, inspect=inspect)
+        graph, used, values = _build_graph(adata, samples, graph_options, *rng.spawn(1))
+        run = _diffusion.diffusion_emd(
+            graph, samples.measures, options, rng, coordinates=coordinates, client=client, inspect=inspect
+        )
         mixing = samples.labels and _graph.mixing(graph, samples.measures, samples.labels.codes)
 
     options = replace(options, max_scale=run.model.scales.top)
-    params = {"sample_key": sample_key, "weights_key": weights_key} | asdict(graph_options) | asdict(options)
+    params = {"sample_key": sample_key, "weights_key": weights_key} | asdict(used) | asdict(options)
     values |= _store.describe_cohort(adata, samples) | pack_run(run) | {"mixing": mixing}
+    values |= describe_recipe(adata, samples, params)
+    values["batches"] = _store.describe_batches(adata, samples.ids, params)
     obsp = {f"{key_added}_connectivities": sparse.csr_matrix(graph)}
     return _store.save(adata, key_added, "diffusion_emd", params, values, obsp=obsp, copy=copy)
