@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .columns import read_column
@@ -35,7 +36,7 @@ class NewCells:
     """A query's coordinates, and for counts each sample's depth over the reference's."""
 
     coordinates: np.ndarray
-    depths: np.ndarray | None = None
+    depths: pd.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ def _from_counts(
         coordinates[gaps == depth] = as_if_deeper(coordinates[gaps == depth], depth, examples, place, rng)
     unscaled = _unscaled_cells(query, recipe)
     coordinates[unscaled] = way.of_scaled(logged(values[unscaled]))
-    return NewCells(coordinates, depths)
+    return NewCells(coordinates, None if depths is None else pd.Series(depths, samples.ids))
 
 
 def in_reference_space(

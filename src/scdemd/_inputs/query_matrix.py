@@ -30,8 +30,8 @@ _MAX_MISSING = 0.3
 _SAME_LOADINGS = 0.01
 #: A gene that a sample never shows is suspect if cells like its own would have shown it in so many.
 _EXPECTED_CELLS = 20
-#: Patients do lack a few genes, such as those of a sex. Beyond this share, they were never measured.
-_MAX_SILENT = 0.05
+#: Patients do lack a few genes, such as a sex's: up to 1% of the loadings. More were never measured.
+_MAX_SILENT = 0.03
 #: Values read at a time.
 _CHUNK = 2**23
 

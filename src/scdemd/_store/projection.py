@@ -38,12 +38,15 @@ def _pack_map(reference: AnnData, stored: StoredDistances, distances: np.ndarray
     }
 
 
-def pack_placement(reference: AnnData, stored: StoredDistances, placement: Placement) -> dict[str, Any]:
+def pack_placement(
+    reference: AnnData, stored: StoredDistances, placement: Placement, depths: np.ndarray | None
+) -> dict[str, Any]:
     """Return the entries of new samples, with their places on the reference's map if it has all pairs."""
     return {
         **pack_embedding(placement.embedding),
         "reference_samples": stored.ids,
         "distances": placement.distances,
         "off_manifold": placement.off_manifold,
+        "relative_depth": depths,
         "mds": _pack_map(reference, stored, placement.distances) if "distances" in stored.result else None,
     }

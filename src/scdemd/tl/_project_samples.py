@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from .. import _inputs, _store
 from .._docs import shared_docs
 from .._parallel import threads
-from .._store.projection import load_reference, pack_placement
+from .._store.projection import pack_placement
+from ._carry_over import carry_over, models_of
 from ._query_space import Source, adapt_batches, read_batches, share_space, summarize
 
 if TYPE_CHECKING:
@@ -79,13 +79,15 @@ def project_samples(
 
     Returns
     -------
-    With `copy=True` a copy of the query, else nothing. This field of the query is written:
+    With `copy=True` a copy of the query, else nothing. These fields of the query are written:
 
     `uns[key_added]`
         `samples`, `reference_samples`, `distances`, `embedding`, `off_manifold` (each sample's share of
         cells unlike any in the reference; about 0.01 for samples like its own), for counts `relative_depth`,
         and the reference's map. Read them with :mod:`scdemd.get` and :mod:`scdemd.pl`, passing
         `key=key_added`.
+    `uns["predict_samples"]`, `uns["sample_clusters"]`, `obs["sample_clusters"]`
+        If the reference has such results, what they say of the new samples, under the same keys.
 
     Examples
     --------
@@ -101,13 +103,14 @@ def project_samples(
     _store.check_target(query, key_added, "project_samples", copy=copy, name="query")
     _inputs.check_adata(reference, "reference")
     _inputs.check_n_jobs(n_jobs)
-    stored = _store.load_distances(reference, key, "diffusion_emd", whole=True)
-    known = _store.original_samples(reference, stored.result)
-    frozen = load_reference(reference, stored.result, known)
-    source = Source(reference, stored.result, known, frozen.on_graph)
-    samples = everyone = _inputs.read_samples(query, sample_key, mask_obs=mask_obs, at_least=1)
+    source = Source.read(reference, key)
+    # An object that is projected on itself keeps its models.
+    models = {} if query is reference and not copy else models_of(reference, key)
+    for name, model in models.items():
+        _store.check_target(query, name, model["tool"], copy=copy, name="query")
+    samples = _inputs.read_samples(query, sample_key, mask_obs=mask_obs, at_least=1)
     batches = read_batches(query, batch_key, samples.cells)
-    n_bytes = 8 * len(samples.ids) * sum(frozen.embedding.signal.shape)
+    n_bytes = 8 * len(samples.ids) * sum(source.frozen.embedding.signal.shape)
     _inputs.require_memory(n_bytes, f"Placing {len(samples.ids):,} samples", "Place fewer at a time.")
 
     rng = _inputs.read_rng(rng)
@@ -117,16 +120,17 @@ def project_samples(
         shared = share_space(query, samples, source, use_rep, preparing)
         if shared.unadapted or batch_key is not None:
             shared = adapt_batches(shared, batches, reference, preparing)
-        anchors = frozen.anchor(shared.old.values, shared.new, samples.cells, rng)
-        if mask_obs is None and known.mask is not None:
-            samples = _inputs.within_mask(samples, known.mask[anchors.cells], "the reference's `mask_obs`")
-        placement = frozen.place(samples.measures, anchors, rng)
-        values = _store.describe_cohort(query, samples) | pack_placement(reference, stored, placement)
-        values |= summarize(shared, samples, source, anchors.cells)
-    if shared.depths is not None:
-        values["relative_depth"] = shared.depths[pd.Index(everyone.ids).get_indexer(samples.ids)]
-    _warn_if_off_manifold(samples.ids, placement.off_manifold)
-    params = {"sample_key": sample_key, "batch_key": batch_key, "use_rep": use_rep, "key": key}
-    if isinstance(batch_key, list | tuple):
-        params["batch_key"] = np.array(batch_key, object)
-    return _store.save(query, key_added, "project_samples", params, values, copy=copy)
+        anchors = source.frozen.anchor(shared.old.values, shared.new, samples.cells, rng)
+        if mask_obs is None and (mask := source.samples.mask) is not None:
+            samples = _inputs.within_mask(samples, mask[anchors.cells], "the reference's `mask_obs`")
+        placement = source.frozen.place(samples.measures, anchors, rng)
+        _warn_if_off_manifold(samples.ids, placement.off_manifold)
+
+        depths = None if shared.depths is None else shared.depths.loc[samples.ids].to_numpy()
+        values = _store.describe_cohort(query, samples) | summarize(shared, samples, source, anchors.cells)
+        values |= pack_placement(reference, source.stored, placement, depths)
+        columns = np.array(batch_key, object) if isinstance(batch_key, list | tuple) else batch_key
+        params = {"sample_key": sample_key, "batch_key": columns, "use_rep": use_rep, "key": key}
+        out = _store.save(query, key_added, "project_samples", params, values, copy=copy)
+        carry_over(query if out is None else out, models, key_added, rng)
+    return out

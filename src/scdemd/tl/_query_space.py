@@ -15,6 +15,7 @@ from .._inputs.query_matrix import check_same_pca
 from .._inputs.recipe import Space
 from .._inputs.samples import TINY
 from .._log import step
+from .._store.projection import load_reference
 from .._store.recipe import before_adaptation, find_adaptation, load_recipe, space_of
 from .._store.summaries import describe_summaries, load_summaries
 from .._store.transport import adapt_options
@@ -22,7 +23,10 @@ from .._store.transport import adapt_options
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    import pandas as pd
     from anndata import AnnData
+
+    from .._diffusion.placement import Reference
 
 #: Cells beyond so many of the reference's radii are far off it in any case, and their squares would overflow.
 _FARTHEST = 1e6
@@ -32,12 +36,24 @@ _DEFAULT_ADAPTATION = {"manifold": "geodesic", "solver": "unbalanced", "mapping"
 
 @dataclass(frozen=True)
 class Source:
-    """A reference: its AnnData, its result and samples, and a mask of the cells on its graph."""
+    """A reference: its AnnData, its stored distances and their samples, and its run as arrays."""
 
     adata: AnnData
-    result: _store.Result
+    stored: _store.StoredDistances
     samples: _inputs.Samples
-    cells: np.ndarray
+    frozen: Reference
+
+    @classmethod
+    def read(cls, adata: AnnData, key: str) -> Source:
+        """Read the result of `diffusion_emd` at `key`; refuse if its cells have changed."""
+        stored = _store.load_distances(adata, key, "diffusion_emd", whole=True)
+        samples = _store.original_samples(adata, stored.result)
+        return cls(adata, stored, samples, load_reference(adata, stored.result, samples))
+
+    @property
+    def result(self) -> _store.Result:
+        """The stored result."""
+        return self.stored.result
 
     @property
     def space(self) -> Space:
@@ -49,7 +65,9 @@ class Source:
         """Read the coordinates of the cells on the graph; refuse if the result's own have changed."""
         if space.key == self.result["params"].get("use_rep"):
             _store.load_coordinates(self.adata, self.result)
-        return _inputs.read_coordinates(self.adata, space.key, space.n_pcs, self.cells, space.markers)
+        return _inputs.read_coordinates(
+            self.adata, space.key, space.n_pcs, self.frozen.on_graph, space.markers
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +77,7 @@ class SharedSpace:
     old: _inputs.Coordinates
     new: np.ndarray
     #: For counts, each new sample's depth over the reference's.
-    depths: np.ndarray | None
+    depths: pd.Series | None
     #: Whether the new cells still have to be adapted, since the reference's were.
     unadapted: bool
 
@@ -142,5 +160,7 @@ def summarize(
     if shared.old.key != source.space.key:
         # There, a new cell is known only by the cell that it stands on.
         own = source.coordinates(source.space)
-        cells = replace(own, values=own.values[(np.cumsum(source.cells) - 1)[anchors[samples.cells]]])
+        cells = replace(
+            own, values=own.values[(np.cumsum(source.frozen.on_graph) - 1)[anchors[samples.cells]]]
+        )
     return describe_summaries(cells, samples, centres)
