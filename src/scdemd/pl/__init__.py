@@ -3,8 +3,9 @@
 from ._association import association
 from ._distances import distances
 from ._drivers import drivers
+from ._predictions import predictions
 from ._sample_qc import sample_qc
 from ._samples import samples
 from ._transport import transport
 
-__all__ = ["association", "distances", "drivers", "sample_qc", "samples", "transport"]
+__all__ = ["association", "distances", "drivers", "predictions", "sample_qc", "samples", "transport"]
