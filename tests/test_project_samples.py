@@ -41,15 +41,13 @@ def fitted(reference, scale=None, **pca):
     return reference
 
 
-def test_agrees_with_a_joint_run(tmp_path):
-    embedded = scdemd.datasets.simulated_cohort(6400, 16, n_types=4, n_pcs=8, effect=2, size_spread=0.3)
-    scdemd.tl.diffusion_emd(embedded, "sample")
+def test_agrees_with_a_joint_run(embedded, tmp_path):
     query, reference = split(embedded)
     scdemd.tl.diffusion_emd(reference, "sample")
     reference.write_h5ad(tmp_path / "reference.h5ad")
     found = projected(query, reference, use_rep="X_pca")
     joint = scdemd.get.distances(embedded).loc[found.index, found.columns]
-    assert found.shape == (2, 14)
+    assert found.shape == (2, 10)
     assert spearmanr(found, joint, axis=None)[0] >= 0.95
     assert np.median(found / joint) == pytest.approx(1, abs=0.15)
     pd.testing.assert_frame_equal(
