@@ -27,6 +27,13 @@ def at_depth(adata, share, seed=0):
     return adata
 
 
+def with_total(adata, total=None):
+    """Return a copy as from `sc.pp.normalize_total`, which takes ten seconds to compile."""
+    adata, sums = adata.copy(), np.asarray(adata.X.sum(axis=1)).ravel()
+    adata.X.data *= np.repeat((total or np.median(sums)) / sums, np.diff(adata.X.indptr))
+    return adata
+
+
 def normalized(adata, total=None, base=None):
     """Return a copy, normalised and logged."""
-    return sc.pp.log1p(sc.pp.normalize_total(adata, target_sum=total, copy=True), base=base, copy=True)
+    return sc.pp.log1p(with_total(adata, total), base=base, copy=True)

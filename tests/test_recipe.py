@@ -16,7 +16,7 @@ from scdemd._store import Result
 from scdemd._store.recipe import describe_recipe, load_recipe
 from scdemd._store.results import _plain
 
-from .counts import at_depth, normalized, simulated_counts
+from .counts import at_depth, normalized, simulated_counts, with_total
 
 NEW = ["S01", "S02"]
 
@@ -66,7 +66,7 @@ def error(query, reference, key="X_pca"):
 REFERENCES = {
     "median": lambda x: normalized(x),
     "base 2": lambda x: normalized(x, 1e6, base=2),
-    "no logarithm": lambda x: sc.pp.normalize_total(x, target_sum=100, copy=True),
+    "no logarithm": lambda x: with_total(x, 100),
     "not normalised": lambda x: sc.pp.log1p(x, copy=True),
     "scaled": lambda x: scaled(normalized(x, 1e4)),
     "clipped": lambda x: scaled(normalized(x), max_value=4),
@@ -161,11 +161,12 @@ def test_z_scores_of_values_that_are_lost(cohort):
 
 
 @pytest.mark.parametrize(("query_depth", "reference_depth"), [(0.25, 1), (1, 0.25)])
-def test_depth_does_not_move_a_cell_type(counts, query_depth, reference_depth):
-    reference = with_pca(normalized(at_depth(counts, reference_depth), 1e4))
+@pytest.mark.parametrize("name", ["base 2", "not normalised"])
+def test_depth_does_not_move_a_cell_type(counts, name, query_depth, reference_depth):
+    reference = with_pca(REFERENCES[name](at_depth(counts, reference_depth)))
     query, truth = at_depth(new(counts), query_depth, seed=1), new(reference).obsm["X_pca"]
     cells = placed(query, stored_recipe(reference))
-    uncorrected = (normalized(query, 1e4).X - np.asarray(reference.X.mean(axis=0))) @ reference.varm["PCs"]
+    uncorrected = (REFERENCES[name](query).X - np.asarray(reference.X.mean(axis=0))) @ reference.varm["PCs"]
 
     def drift(x):
         return np.linalg.norm(pd.DataFrame(x - truth).groupby(query.obs["cell_type"].to_numpy()).mean())

@@ -10,9 +10,10 @@ import pandas as pd
 from scipy import sparse
 
 from .columns import read_column
+from .coordinates import MAX_FEATURES_WITHOUT_PCA
 from .messages import warn
 from .query_counts import read_counts, size_factors
-from .query_depth import Clusters, as_if_deeper, thinned
+from .query_depth import Clusters, Depth
 from .query_matrix import SHARED_SPACE, check_zeros, match_query
 from .recipe_counts import ZERO, Form, Matrix, Scaling, per_entry, to_array, with_data
 
@@ -89,7 +90,7 @@ def _members(samples: Samples) -> sparse.csr_array:
 def _unscaled_cells(query: AnnData, recipe: Recipe) -> np.ndarray:
     """Return the cells outside the mask of the reference's scaling, if the query has that column too."""
     name = recipe.preparation.scaled_cells
-    if name not in query.obs.columns:
+    if name is None or name not in query.obs.columns:
         return np.zeros(query.n_obs, bool)
     return read_column(query, name).isin([False]).to_numpy()
 
@@ -159,21 +160,17 @@ def _from_counts(
     expected = cells.expected_detections(counts.values, members)
     check_zeros(recipe, matrix, samples.ids, to_array(members @ counts.values), expected)
 
-    factors = (
-        1 / counts.units
-        if wanted is None
-        else size_factors(query, counts, wanted, samples.measures, cells.shortfall)
-    )
+    factors = 1 / counts.units
+    if wanted is not None:
+        factors = size_factors(query, counts, wanted, samples.measures, cells.shortfall)
     values = with_data(counts.values, counts.values.data * per_entry(counts.values, factors.astype("f4")))
     units, depths, gaps = counts.units * factors, None, np.ones(query.n_obs)
-    if wanted is not None and form.whole and counts.form.whole:
+    # In a panel of markers that nobody normalised, the size of the counts is the signal.
+    has_depth = form.normalized or len(recipe.features) > MAX_FEATURES_WITHOUT_PCA
+    if has_depth and form.whole and counts.form.whole:
         depths, of_samples = cells.relative_depths(values.sum(axis=1) / units, samples.measures)
         gaps[members.indices] = per_entry(members, of_samples)
-    if gaps.max() > 1:
-        values = thinned(values, units, np.minimum(1 / gaps, 1), rng)
-    coordinates = place(values)
-    for depth in np.unique(gaps[gaps < 1]):
-        coordinates[gaps == depth] = as_if_deeper(coordinates[gaps == depth], depth, examples, place, rng)
+    coordinates = Depth(examples, place, form.normalized, rng).coordinates(values, units, gaps)
     unscaled = _unscaled_cells(query, recipe)
     coordinates[unscaled] = way.of_scaled(logged(values[unscaled]))
     return NewCells(coordinates, None if depths is None else pd.Series(depths, samples.ids))

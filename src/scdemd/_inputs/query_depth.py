@@ -96,25 +96,36 @@ class Assignment:
         return np.exp(new), np.where(usual, 1, 2 ** (np.round(_STEPS * new / np.log(2)) / _STEPS))
 
 
-def thinned(
-    values: sparse.csr_array, units: np.ndarray, kept: np.ndarray, rng: np.random.Generator
-) -> sparse.csr_array:
-    """Keep each count with its cell's chance, and normalise to the same total."""
-    units, kept = per_entry(values, units), per_entry(values, kept)
-    counts = rng.binomial(np.rint(values.data / units).astype(np.int64), kept)
-    return with_data(values, np.where(kept < 1, counts * units / kept, values.data).astype(np.float32))
+@dataclass(frozen=True)
+class Depth:
+    """Places cells as if they had the reference's depth."""
 
+    examples: Examples
+    #: The way from values without a logarithm to coordinates.
+    place: Callable[[sparse.csr_array], np.ndarray]
+    normalized: bool
+    rng: np.random.Generator
 
-def as_if_deeper(
-    coordinates: np.ndarray,
-    depth: float,
-    examples: Examples,
-    place: Callable[[sparse.csr_array], np.ndarray],
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Apply the map that gives the reference's cells, thinned to `depth`, their mean and spread back."""
-    kept = np.full(len(examples.units), depth)
-    deep = place(examples.values)
-    shallow = np.vstack([place(thinned(examples.values, examples.units, kept, rng)) for _ in range(_DRAWS)])
-    stretch = deep.std(axis=0) / np.maximum(shallow.std(axis=0), 1e-30)
-    return (coordinates - shallow.mean(axis=0)) * stretch + deep.mean(axis=0)
+    def _thinned(self, values: sparse.csr_array, units: np.ndarray, kept: np.ndarray) -> sparse.csr_array:
+        """Keep each count with its cell's chance. Cells that are normalised keep their total."""
+        units, kept = per_entry(values, units), per_entry(values, kept)
+        counts = self.rng.binomial(np.rint(values.data / units).astype(np.int64), kept)
+        data = counts * units / (kept if self.normalized else 1)
+        return with_data(values, np.where(kept < 1, data, values.data).astype(np.float32))
+
+    def _deepened(self, coordinates: np.ndarray, depth: float) -> np.ndarray:
+        """Apply the map that gives the reference's cells, thinned to `depth`, their mean and spread back."""
+        values, units = self.examples.values, self.examples.units
+        draws = [self._thinned(values, units, np.full(len(units), depth)) for _ in range(_DRAWS)]
+        deep, shallow = self.place(values), self.place(sparse.vstack(draws, format="csr"))
+        stretch = deep.std(axis=0) / np.maximum(shallow.std(axis=0), 1e-30)
+        return (coordinates - shallow.mean(axis=0)) * stretch + deep.mean(axis=0)
+
+    def coordinates(self, values: sparse.csr_array, units: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        """Place cells whose samples have these depths over the reference's."""
+        if depths.max() > 1:
+            values = self._thinned(values, units, np.minimum(1 / depths, 1))
+        out = self.place(values)
+        for depth in np.unique(depths[depths < 1]):
+            out[depths == depth] = self._deepened(out[depths == depth], depth)
+        return out

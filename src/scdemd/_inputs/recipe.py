@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -133,7 +134,7 @@ def expression_matrix(adata: AnnData, layer: str | None) -> Any:
 
 def _is_slow_by_row(matrix: Any) -> bool:
     on_disk_by_column = hasattr(matrix, "to_memory") and matrix.format == "csc"
-    return np.prod(matrix.shape if on_disk_by_column else getattr(matrix, "chunksize", 0)) > _CHEAP_VALUES
+    return math.prod(matrix.shape if on_disk_by_column else getattr(matrix, "chunksize", ())) > _CHEAP_VALUES
 
 
 def _later_scalings(adata: AnnData, x: np.ndarray, *, thorough: bool) -> Iterator[Scaling]:
@@ -188,7 +189,9 @@ def _fit_pca(
     adata: AnnData, x: Matrix, scaling: Scaling, pca: _Pca, *, thorough: bool
 ) -> tuple[Matrix, Scaling]:
     """Return these rows as the PCA saw them, and their scaling; refuse if they miss its coordinates."""
-    if pca.misfit(x) > _MISFIT and scaling.changes_nothing:
+    if pca.misfit(x) <= _MISFIT:
+        return x, scaling
+    if scaling.changes_nothing:
         unscaled = to_array(x)
         later = _later_scalings(adata, unscaled, thorough=thorough)
         scaling = min(later, key=lambda each: pca.misfit(each.apply(unscaled)), default=scaling)

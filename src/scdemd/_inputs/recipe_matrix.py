@@ -62,7 +62,7 @@ def choose_cells(matrix: Any, samples: Samples, count: int = N_CELLS) -> tuple[n
     if np.count_nonzero(sizes) <= _N_SAMPLES or sizes[taken].sum() < count:
         taken = np.flatnonzero(sizes)[:count]
     starts, each = np.cumsum(sizes) - sizes, count // len(taken)
-    chosen = np.concatenate([starts[at] + _evenly(sizes[at], each) for at in taken])
+    chosen = np.concatenate([starts[at] + _evenly(int(sizes[at]), each) for at in taken])
     rows, first = np.unique(cells[chosen], return_index=True)
     return rows, owners[chosen][first]
 
