@@ -10,6 +10,9 @@ from scipy.sparse.linalg import eigsh
 
 from .._graph import Neighbors
 
+#: A sample's kernel reaches at least to this neighbour, so that no pair of replicates is an island.
+_WIDTH_NEIGHBORS = 5
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -33,16 +36,46 @@ def gower(distances: np.ndarray) -> np.ndarray:
     return inner
 
 
+def _leading(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the largest eigenvalues, with vectors whose long tail points the positive way."""
+    n = len(matrix)
+    if n > max(500, 10 * k):
+        values, vectors = eigsh(matrix, k, which="LA", v0=np.cos(np.arange(n)))
+    else:
+        values, vectors = linalg.eigh(matrix)
+    vectors = vectors[:, ::-1][:, :k]
+    return np.maximum(values[::-1][:k], 0), vectors * np.copysign(1, (vectors**3).sum(axis=0))
+
+
+def without_covariates(distances: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """Return the distances between the samples' residuals on these columns (adjusted PCoA, Shi et al.)."""
+    basis, inner = linalg.orth(covariates - covariates.mean(axis=0)), gower(distances)
+    inner -= basis @ (basis.T @ inner)
+    inner -= (inner @ basis) @ basis.T
+    return np.sqrt(np.maximum(np.add.outer(inner.diagonal(), inner.diagonal()) - (inner + inner.T), 0))
+
+
+def diffusion_map(distances: np.ndarray, n_comps: int = 2) -> np.ndarray:
+    """Return the diffusion components (Coifman and Lafon) after the constant one, free of density."""
+    near = nearest_by_row(distances, max(_WIDTH_NEIGHBORS, len(distances) // 20)).distances[:, -1]
+    widths = np.maximum(near, 1e-3 * distances.mean())
+    # Heavier tails than a Gaussian's keep far groups joined, which would else each collapse to a point.
+    affinities = np.exp(-2 * distances / np.sqrt(np.outer(widths, widths)))
+    np.fill_diagonal(affinities, 0)
+    density = affinities.sum(axis=1) + 1e-12
+    affinities /= np.outer(density, density)
+    root = np.sqrt(affinities.sum(axis=1) + 1e-300)
+    trivial = root / np.linalg.norm(root)
+    walk = affinities / np.outer(root, root) - 2 * np.outer(trivial, trivial)
+    return _leading(walk, n_comps)[1] / trivial[:, None]
+
+
 def classical_mds(distances: np.ndarray, n_comps: int = 2) -> Layout:
     """Return the leading principal coordinates."""
     n, inner = len(distances), gower(distances)
-    if n > max(500, 10 * n_comps):
-        values, vectors = eigsh(inner, n_comps, which="LA", v0=np.cos(np.arange(n)))
-    else:
-        values, vectors = linalg.eigh(inner)
-    values, vectors = np.maximum(values[::-1][:n_comps], 0), vectors[:, ::-1][:, :n_comps]
+    values, vectors = _leading(inner, n_comps)
     values[values < 1e-12 * values[0]] = 0
-    points = vectors * np.copysign(np.sqrt(values), (vectors**3).sum(axis=0))
+    points = vectors * np.sqrt(values)
     # Distances that are not Euclidean can give the axes more than the total.
     total, missing = max(np.trace(inner), values.sum(), 1e-300), n_comps - len(values)
     mean_squares = np.einsum("ij,ij->i", distances, distances) / n

@@ -1,27 +1,47 @@
-"""The samples that a plot shows, from an AnnData of cells or of samples."""
+"""The columns by which a plot colours samples."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .. import _inputs, _store, get
+import numpy as np
+import pandas as pd
+
+from .. import _inputs
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from anndata import AnnData
+    from .._store import Cohort
+
+#: The figures of `Cohort.all_quality`, which can be asked for also where `obs` lacks them.
+_QUALITY = "n_cells", "tiny", "noise_floor", "mixing", "off_manifold", "outlier_score", "near_duplicate"
 
 
-def read_cohort(
-    adata: AnnData, key: str, color: str | Sequence[str] | None, *, of_reference: bool = False
-) -> tuple[AnnData, list[str]]:
-    """Return an AnnData of samples, and the names of the columns to colour by."""
-    _inputs.check_adata(adata)
-    names = _inputs.as_names("color", color)
-    cohort = adata if _inputs.is_of_samples(adata) else get.samples(adata, key=key)
-    known = [*cohort.obs, *(cohort.uns["mds"].get("reference_obs", ()) if of_reference else ())]
-    for name in names:
-        _inputs.lookup(name, [*known, *_inputs.column_names(adata)], "adata.obs")
-        if name not in known:
-            _inputs.read_per_sample(adata, name, _store.load_distances(adata, key).labels)  # says why not
-    return cohort, names
+def _own_column(cohort: Cohort, name: str, others: Sequence[str]) -> pd.Series:
+    """Return the user's column, else a quality figure, else no values if it is one of `others`."""
+    columns, figure = _inputs.column_names(cohort.adata), name.removeprefix("scdemd_")
+    if name in columns:
+        try:
+            return cohort.column(name)
+        except ValueError:  # such as each cell's own `outlier_score`
+            if figure not in _QUALITY and name not in others:
+                raise
+    if figure in _QUALITY and figure in (quality := cohort.all_quality()):
+        return pd.Series(quality[figure], cohort.ids, name=name)
+    if name not in others:
+        _inputs.lookup(name, [*columns, *cohort.quality, *others], "adata.obs")
+        return cohort.column(name)
+    return pd.Series(np.nan, cohort.ids, name=name)
+
+
+def read_column(cohort: Cohort, name: str, reference: pd.DataFrame | None = None) -> pd.Series:
+    """Return a column's values for the samples of a `reference`, if one is given, and then the cohort's."""
+    if reference is None:
+        return _own_column(cohort, name, ())
+    sides = [reference.get(name, pd.Series(np.nan, reference.index)), _own_column(cohort, name, [*reference])]
+    if all(side.isna().all() or _inputs.as_numbers(side) is not None for side in sides):
+        return pd.concat([side.astype(float) for side in sides])
+    old, new = (_inputs.as_labels(side) for side in sides)
+    texts = np.concatenate([np.array([*side.names, None])[side.codes] for side in (old, new)])
+    return pd.Series(pd.Categorical(texts, list(dict.fromkeys([*old.names, *new.names]))), name=name)

@@ -1,4 +1,4 @@
-"""Colours for a column, and their legend."""
+"""Colours for a column."""
 
 from __future__ import annotations
 
@@ -7,68 +7,92 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
 
 from .. import _inputs
 from .._inputs.columns import as_text, read_palette
-from ._figure import AS_TYPED
+from .._inputs.quantities import as_quantity
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
-    from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
-    from matplotlib.legend import Legend
+    from matplotlib.colors import Colormap, Normalize
 
 Palette = str | Sequence[Any] | Mapping[Any, Any] | None
 
-_MISSING = "0.85"
-_LONGEST_LEGEND = 40
+MISSING = "0.85"
+#: Colours closer than this in the RGB cube look alike.
+_ALIKE = 0.15
+#: A scale is logarithmic if half of the values lie in so small a part of it, as in a dilution series.
+_CROWDED = 0.08
 
 
 @dataclass(frozen=True)
 class Colors:
-    """One RGBA row per value, with the categories' colours or the continuous scale."""
+    """One RGBA row per value, with the categories' colours and, for a quantity, its scale."""
 
     rgba: np.ndarray
+    #: For a quantity, only the entry for missing values.
     categories: dict[str, Any]
     scale: ScalarMappable | None = None
+    #: Whether the scale counts the days since 1970.
+    dates: bool = False
 
-    def explain(self, ax: Axes) -> None:
-        """Add a legend or a colour bar on the right."""
-        if self.scale is not None:
-            ax.figure.colorbar(self.scale, ax=ax, shrink=0.6, aspect=16)
-        elif 0 < len(self.categories) <= _LONGEST_LEGEND:
-            ax.legend_ = legend(ax, self.categories, loc="center left", bbox_to_anchor=(1, 0.5))
+    def ticks(self, most: int) -> dict[float, str]:
+        """Return at most so many round values along the scale, with their labels."""
+        from matplotlib.colors import SymLogNorm
+        from matplotlib.ticker import MaxNLocator
 
-
-def legend(ax: Axes, categories: Mapping[str, Any], **options: Any) -> Legend:
-    """Return a legend of dots, whose labels stay as typed."""
-    from matplotlib.legend import Legend
-    from matplotlib.lines import Line2D
-
-    dots = [Line2D([], [], marker="o", linestyle="", color=color) for color in categories.values()]
-    style: dict[str, Any] = {
-        "frameon": False,
-        "fontsize": "small",
-        "handletextpad": 0.1,
-        "ncols": -(-len(dots) // 20),
-    }
-    made = Legend(ax, dots, ["."] * len(dots), alignment="left", **style | options)
-    for text, name in zip(made.get_texts(), categories, strict=True):
-        text.set(text=name, **AS_TYPED)
-    made.get_title().set(**AS_TYPED)
-    return made
+        norm: Any = self.scale and self.scale.norm
+        if self.dates:
+            days = norm.inverse(np.linspace(0.2, 0.8, (most + 1) // 2))
+            return {day: f"{pd.Timestamp(day, unit='D'):%Y-%m-%d}" for day in days}
+        if isinstance(norm, SymLogNorm):
+            ticks = 10 ** np.arange(np.ceil(np.log10(norm.linthresh)), np.log10(norm.vmax) + 1e-9)
+            ticks = np.append([0] * (norm.vmin == 0), ticks[:: len(ticks) // most + 1])
+        else:
+            ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5]).tick_values(norm.vmin, norm.vmax))
+        return {tick: f"{tick:,.6g}" for tick in ticks if norm.vmin <= tick <= norm.vmax}
 
 
-def _category_colors(names: np.ndarray, palette: Palette, stored: Mapping[Any, Any]) -> list[Any]:
+def _rgb(colors: Sequence[Any]) -> np.ndarray:
+    from matplotlib.colors import to_rgba_array
+
+    return to_rgba_array(list(colors))[:, :3]
+
+
+def _is_new(colors: Sequence[Any], taken: Sequence[Any]) -> np.ndarray:
+    return (cdist(_rgb(colors), _rgb(taken)) > _ALIKE).all(axis=1)
+
+
+def _unused(n: int, taken: Sequence[Any]) -> list[Any]:
+    """Return matplotlib's colours that are not taken and then, one by one, the farthest from all so far."""
+    import matplotlib as mpl
+
+    cycle = mpl.rcParams["axes.prop_cycle"].by_key().get("color", ["C0"])
+    cycle = cycle[::-1] if taken else cycle  # its third and fourth, green and red, are a poor pair
+    # Grey means that there is no value, or nothing to report.
+    usable = _is_new(cycle, taken) & (np.ptp(_rgb(cycle), axis=1) > 0)
+    colors = [color for color, free in zip(cycle, usable, strict=True) if free][:n]
+    cube = np.mgrid[0.1:0.95:12j, 0.1:0.85:12j, 0.1:0.95:12j].reshape(3, -1).T
+    cube = cube[np.ptp(cube, axis=1) > 2 * _ALIKE]
+    gaps = cdist(cube, _rgb([MISSING, *taken, *colors])).min(axis=1)
+    while len(colors) < n:
+        colors.append(tuple(cube[gaps.argmax() if gaps.any() else len(colors) % len(cube)]))
+        gaps = np.minimum(gaps, np.linalg.norm(cube - colors[-1], axis=1))
+    return colors
+
+
+def _category_colors(
+    names: np.ndarray, palette: Palette, stored: Mapping[Any, Any], taken: Sequence[Any]
+) -> list[Any]:
     import matplotlib as mpl
 
     if palette is None:
-        cycle = mpl.rcParams["axes.prop_cycle"].by_key().get("color", [])
-        palette = cycle if len(names) <= len(cycle) else "tab20" if len(names) <= 20 else "turbo"
         known = {as_text(name): color for name, color in stored.items()}
-        if set(names) <= set(known):
-            palette = known
+        fits = set(names) <= set(known) and _is_new([known[name] for name in names], taken).all()
+        return [known[name] for name in names] if fits else _unused(len(names), taken)
     if isinstance(palette, Mapping):
         known = {as_text(name): color for name, color in palette.items()}
         for name in names:
@@ -76,24 +100,78 @@ def _category_colors(names: np.ndarray, palette: Palette, stored: Mapping[Any, A
         return [known[name] for name in names]
     if isinstance(palette, str):
         cmap = mpl.colormaps[palette]
-        return list(
-            cmap(np.arange(len(names)) % cmap.N if cmap.N <= 20 else np.linspace(0.05, 0.95, len(names)))
-        )
-    return [palette[at % len(palette)] for at in range(len(names))]
+        palette = list(cmap(np.arange(cmap.N) if cmap.N <= 20 else np.linspace(0.05, 0.95, len(names))))
+    if not taken:
+        return [palette[at % len(palette)] for at in range(len(names))]
+    left = [color for color, new in zip(palette, _is_new(palette, taken), strict=True) if new][: len(names)]
+    return left + _unused(len(names) - len(left), [*taken, *left])
 
 
-def colors_of(values: pd.Series, adata: AnnData, palette: Palette = None, cmap: str | None = None) -> Colors:
-    """Colour numbers on a scale, and categories by `palette` or else as scanpy did in `adata`."""
+def _norm(numbers: np.ndarray) -> Normalize:
+    from matplotlib.colors import Normalize, SymLogNorm
+
+    low, middle, high = np.quantile(np.unique(numbers), [0, 0.5, 1])
+    if (
+        low >= 0
+        and middle - low < _CROWDED * (high - low)
+        and (least := numbers[numbers > 0].min()) < high / 100
+    ):
+        return SymLogNorm(max(least, high * 1e-6), 0.5, low, high)
+    return Normalize(low, high)
+
+
+def colors_of(
+    values: pd.Series,
+    adata: AnnData,
+    palette: Palette = None,
+    cmap: str | Colormap | None = None,
+    taken: Sequence[Any] = (),
+) -> Colors:
+    """Colour quantities on a scale, and categories by `palette` or else as scanpy did in `adata`.
+
+    Categories avoid the colours that are `taken`. Codes, such as 1 and 2, are categories.
+    """
     from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize, to_rgba, to_rgba_array
+    from matplotlib.colors import to_rgba, to_rgba_array
 
-    if (numbers := _inputs.as_numbers(values)) is not None and np.isfinite(numbers).any():
+    if (quantity := _as_quantity(values)) is not None:
+        numbers, dates = quantity
         finite = np.isfinite(numbers)
-        scale = ScalarMappable(Normalize(numbers[finite].min(), numbers[finite].max()), cmap)
-        return Colors(np.where(finite[:, None], scale.to_rgba(numbers), to_rgba(_MISSING)), {}, scale)
+        scale = ScalarMappable(_norm(numbers[finite]), cmap)
+        rgba = np.where(finite[:, None], scale.to_rgba(np.where(finite, numbers, 0)), to_rgba(MISSING))
+        return Colors(rgba, {} if finite.all() else {"missing": MISSING}, scale, dates)
     labels = _inputs.as_labels(values)
-    colors = _category_colors(labels.names, palette, read_palette(adata, str(values.name)))
-    categories = dict(zip(labels.names, colors, strict=True)) | (
-        {"missing": _MISSING} if labels.codes.min() < 0 else {}
-    )
-    return Colors(to_rgba_array([*colors, _MISSING])[labels.codes], categories)
+    unknown = _inputs.is_placeholder(labels.names)
+    names, stored = labels.names[~unknown], read_palette(adata, str(values.name))
+    categories = dict(zip(names, _category_colors(names, palette, stored, taken), strict=True))
+    rgba = to_rgba_array([categories.get(name, MISSING) for name in [*labels.names, None]])[labels.codes]
+    grey = dict.fromkeys([*labels.names[unknown], *["missing"] * bool(labels.codes.min() < 0)])
+    return Colors(rgba, categories | ({", ".join(grey): MISSING} if grey else {}))
+
+
+def _as_quantity(values: pd.Series) -> tuple[np.ndarray, bool] | None:
+    """Return a quantity as numbers, with times in days, and whether they are dates; None for categories."""
+    try:
+        values = as_quantity(values)
+    except ValueError:  # dates whose day and month cannot be told apart are still labels
+        return None
+    if (kind := values.dtype.kind) in "mM":
+        start = pd.Timedelta(0) if kind == "m" else pd.Timestamp(0, tz=values.dt.tz)
+        values = (values - start) / pd.Timedelta(days=1)
+    elif _inputs.looks_like_codes(values):
+        return None
+    numbers = _inputs.as_numbers(values)
+    return (numbers, kind == "M") if numbers is not None and np.isfinite(numbers).any() else None
+
+
+def distinct_colors(columns: Mapping[str, pd.Series], adata: AnnData, palette: Palette) -> dict[str, Colors]:
+    """Colour several columns so that no two share a colour. A quantity gets the shades of one hue."""
+    from matplotlib.colors import LinearSegmentedColormap
+
+    found, taken = {}, []
+    for name in sorted(columns, key=lambda name: _as_quantity(columns[name]) is not None):
+        [hue] = _rgb(_unused(1, taken))
+        shades = LinearSegmentedColormap.from_list(name, [0.8 + 0.2 * hue, hue, 0.5 * hue])
+        found[name] = colors = colors_of(columns[name], adata, palette, shades, taken)
+        taken += [tuple(hue)] if colors.scale else list(colors.categories.values())
+    return {name: found[name] for name in columns}

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.spatial.distance import squareform
 
+from .. import _inputs, _store
 from .._docs import shared_docs
-from .._inputs.samples import ALL_DISTANCES
-from ._cohort import read_cohort
-from ._colors import colors_of, legend
-from ._figure import AS_TYPED, finish, panels
+from ._cohort import read_column
+from ._colors import distinct_colors
+from ._figure import finish, name_rows, panels
+from ._heat_map import along_edge, annotate, font_for, heat_map
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -18,22 +20,19 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.axes import Axes
 
-    from ._colors import Colors, Palette
+    from ._colors import Palette
 
-_BAR = 0.035
-_MOST_LABELS = 64
+#: Of more samples than a figure has pixels, every so many are drawn.
 _MOST_PIXELS = 1500
+#: The best order of the leaves takes cubic time.
+_MOST_ORDERED = 300
 
 
-def _cluster(matrix: np.ndarray, ax: Axes) -> np.ndarray:
-    """Draw the average-linkage tree, and return the order of its leaves."""
+def _dendrogram(ax: Axes, tree: np.ndarray, order: np.ndarray) -> None:
+    """Draw a tree in one collection; scipy's recursion cannot follow a deep one."""
     from matplotlib.collections import LineCollection
-    from scipy.cluster import hierarchy
-    from scipy.spatial.distance import squareform
 
-    n = len(matrix)
-    tree = hierarchy.linkage(squareform(matrix, checks=False), "average", optimal_ordering=n <= 300)
-    order = hierarchy.leaves_list(tree)
+    n = len(order)
     x, y, lines = np.append(np.argsort(order), np.empty(n - 1)), np.append(np.zeros(n), tree[:, 2]), []
     for node, (left, right) in enumerate(tree[:, :2].astype(int), n):
         x[node] = (x[left] + x[right]) / 2
@@ -41,31 +40,6 @@ def _cluster(matrix: np.ndarray, ax: Axes) -> np.ndarray:
     ax.add_collection(LineCollection(lines, colors="0.3", linewidths=0.7 if n <= 100 else 0.3))
     ax.set(xlim=(-0.5, n - 0.5), ylim=(0.8 * tree[0, 2], 1.03 * tree[-1, 2] or 1))
     ax.set_axis_off()
-    return order
-
-
-def _explain(ax: Axes, names: list[str], colors: list[Colors]) -> None:
-    """Stack the legends and colour bars of the annotations on the right of the heat map."""
-    top = 1.0
-    for name, color in zip(names, colors, strict=True):
-        if color.scale is not None:
-            bar = ax.figure.colorbar(
-                color.scale, ax.inset_axes((1.06, top - 0.09, 0.22, 0.03)), orientation="horizontal"
-            )
-            bar.ax.set_title(name, loc="left", fontsize="small", pad=3, **AS_TYPED)
-            bar.ax.tick_params(labelsize="x-small")
-            top -= 0.17
-        elif len(color.categories) <= 12:
-            made = legend(
-                ax,
-                color.categories,
-                title=name,
-                title_fontsize="small",
-                loc="upper left",
-                bbox_to_anchor=(1.03, top + 0.02),
-            )
-            ax.add_artist(made).set_clip_on(False)
-            top -= 0.045 * (len(color.categories) + 1.6)
 
 
 @shared_docs
@@ -83,44 +57,41 @@ def distances(
 
     Parameters
     ----------
-    adata
-        Annotated cells, or what :func:`scdemd.get.samples` returned.
+    {cohort}
     color
-        Columns of `obs` with one value per sample. Each gets a bar, and up to 12 categories a legend.
+        Columns of `obs` with one value per sample, or quality figures. Each gets a bar in colours of its own.
     {key}
     {palette}
     cmap
         Colour map for the distances.
     {ax}
     {show}
-    """
-    cohort, names = read_cohort(adata, key, color)
-    if ALL_DISTANCES not in cohort.obsp or cohort.n_obs < 2:
-        raise ValueError(
-            "A heat map needs distances among two or more samples. Run scdemd.tl.diffusion_emd on them."
-        )
-    matrix, n = np.asarray(cohort.obsp[ALL_DISTANCES]), cohort.n_obs
-    colors = [colors_of(cohort.obs[name], cohort, palette) for name in names]
 
-    [panel] = panels(ax, size=(7.6 if names else 6.2, 7))
-    order = _cluster(matrix, panel.inset_axes((0, 1.01 + _BAR * len(names), 1, 0.12)))
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 12)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.pl.distances(adata, ["condition", "age"])
+    """
+    from scipy.cluster import hierarchy
+
+    cohort = _store.read_cohort(adata, key)
+    matrix, n = cohort.square(), len(cohort.ids)
+    if n < 2:
+        raise ValueError("A heat map needs distances among two or more samples, and there is one.")
+    columns = {name: read_column(cohort, name) for name in _inputs.as_names("color", color)}
+    colors = distinct_colors(columns, adata, palette)
+
+    side = float(np.clip(2.8 + 0.06 * n, 3.8, 5.6))
+    [panel] = panels(ax, size=(side, side))
+    tree = hierarchy.linkage(squareform(matrix, checks=False), "average", optimal_ordering=n <= _MOST_ORDERED)
+    order = hierarchy.leaves_list(tree)
     drawn = order[:: n // _MOST_PIXELS + 1]
-    low = np.min(matrix, where=~np.eye(n, dtype=bool), initial=np.inf)
-    image = panel.imshow(
-        matrix[np.ix_(drawn, drawn)], cmap=cmap, vmin=low if n > 2 else 0, interpolation="nearest"
-    )
-    ticks = list(cohort.obs_names[order]) if n <= _MOST_LABELS else []
-    panel.set_yticks(range(len(ticks)), ticks, fontsize=min(9, 300 / n + 1), **AS_TYPED)
-    panel.set_xticks([])
-    panel.tick_params(length=0)
-    panel.spines[:].set_visible(False)
-    scale = panel.inset_axes((0.25, -0.05, 0.5, 0.025))
-    panel.figure.colorbar(image, scale, orientation="horizontal", label="distance")
-    for at, (name, shades) in enumerate(zip(names, colors, strict=True)):
-        bar = panel.inset_axes((0, 1.008 + _BAR * at, 1, 0.85 * _BAR), xticks=[], frame_on=False)
-        bar.imshow(shades.rgba[None, drawn], aspect="auto", interpolation="nearest")
-        bar.set_yticks([0], [name], fontsize="small", **AS_TYPED)
-        bar.tick_params(length=0)
-        bar.grid(False)
-    _explain(panel, names, colors)
+    low = np.min(matrix, where=~np.eye(n, dtype=bool), initial=np.inf) if n > 2 else 0
+    heat_map(panel, matrix[np.ix_(drawn, drawn)], "distance", cmap=cmap, vmin=low)
+    if font := font_for(n, panel.bbox.height / panel.figure.dpi):
+        name_rows(panel, cohort.ids[order], fontsize=font)
+    height = annotate(panel, colors, drawn)
+    _dendrogram(panel.inset_axes((0, height, 1, 0.6), transform=along_edge(panel, 1)), tree, order)
     return finish([panel], ax, show)

@@ -8,7 +8,8 @@ import numpy as np
 
 from .. import _inputs, _store
 from .._docs import shared_docs
-from ._figure import AS_TYPED, as_map, finish, is_single, panels, read_basis
+from ._cells import cell_map, draw_cells
+from ._figure import AS_TYPED, finish, is_single, panels
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -17,29 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.colors import Colormap
 
-_MOST_DOTS = 100_000
 _MOST_TYPES = 40
-
-
-def _default_basis(adata: AnnData, result: _store.Result) -> str:
-    for key in ("X_umap", "umap", "X_tsne", "tsne"):
-        if key in adata.obsm:
-            return key
-    return _store.load(adata, result["params"]["key"], "diffusion_emd")["params"].get("use_rep", "pca")
-
-
-def _scatter(
-    ax: Axes, points: np.ndarray, values: np.ndarray, called: np.ndarray, cmap: Colormap, label: str
-) -> None:
-    dots = np.random.default_rng(0).permutation(len(points))[:_MOST_DOTS]
-    rest, top = dots[~called[dots]], dots[called[dots]]
-    style = {"s": np.clip(30_000 / len(dots), 0.6, 24), "linewidths": 0, "rasterized": True}
-    limit = np.nanquantile(np.abs(values), 0.999) or 1
-    ax.scatter(points[rest, 0], points[rest, 1], color="0.85", **style)
-    drawn = ax.scatter(
-        points[top, 0], points[top, 1], c=values[top], cmap=cmap, vmin=-limit, vmax=limit, **style
-    )
-    ax.figure.colorbar(drawn, ax=ax, shrink=0.6, aspect=16).set_label(label, **AS_TYPED)
 
 
 def _bars(ax: Axes, types: _inputs.Labels, values: np.ndarray, called: np.ndarray, cmap: Colormap) -> None:
@@ -86,9 +65,9 @@ def drivers(
     value
         The score, or the witness function.
     basis
-        An embedding in `obsm`. By default the UMAP or t-SNE, else the first two coordinates of the graph.
+        An embedding in `obsm`. By default the UMAP or t-SNE, else a layout of the cells.
     fdr
-        Scores with a larger q-value are grey, and pale in the bars. If none passes, all are coloured.
+        Scores with a larger q-value are grey, and pale in the bars.
     cmap
         A diverging colour map.
     ax
@@ -106,9 +85,7 @@ def drivers(
         _inputs.lookup(f"{key}_{name}", _inputs.column_names(adata), "adata.obs", cure)
     values, qvals = (_inputs.read_column(adata, f"{key}_{name}").to_numpy(float) for name in (value, "qval"))
     called = qvals <= (fdr if value == "score" else 1)
-    points, axis = read_basis(
-        adata, basis or _default_basis(adata, result), "Run sc.tl.umap, or name a `basis`."
-    )
+    cells = cell_map(adata, params["key"], basis)
     if groupby is None and "cell_type" in _inputs.column_names(adata) and not is_single(ax):
         groupby = "cell_type"
     types = None if groupby is None else _inputs.as_labels(_inputs.read_column(adata, groupby))
@@ -117,8 +94,10 @@ def drivers(
     title = " vs ".join(params["groups"]) if "groups" in params else params["variable"]
     if value == "score":
         title += f": {called.sum():,} cells at q \N{LESS-THAN OR EQUAL TO} {fdr:g}"
-    _scatter(axes[0], points, values, called if called.any() else qvals <= 1, mpl.colormaps[cmap], value)
-    as_map(axes[0], axis)
+    ends = (
+        [f"more in {group}" for group in params["groups"][::-1]] if "groups" in params else ["less", "more"]
+    )
+    draw_cells(axes[0], cells, values, called, label=value, ends=(ends[0], ends[1]), cmap=cmap)
     axes[0].set_title(title, fontsize="medium", **AS_TYPED)
     if types is not None:
         _bars(axes[1], types, values, called, mpl.colormaps[cmap])

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import warnings
+from collections import defaultdict
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,19 +14,38 @@ from .. import _inputs
 from .._inputs.coordinates import raw_coordinates
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from anndata import AnnData
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.transforms import Transform
 
 #: Keeps a user's `$` from being read as mathematics.
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 MUTED = "0.75"
 ACCENT = "#b2182b"
+AT_MOST = "\N{LESS-THAN OR EQUAL TO}"
+#: The inches of a panel's size that are meant for text around it. More text enlarges the figure.
+_MARGIN = 0.7
+
+
+def wrapped(text: Any, width: int = 36) -> str:
+    """Break a long text into lines, after a space or an underscore where it has one."""
+    if len(text := str(text)) <= width:
+        return text
+    return "\n".join(
+        line.strip() for line in re.findall(rf".{{1,{width}}}(?:$|(?<=[ _/-])|(?= ))|.{{{width}}}", text)
+    )
+
+
+def pvalue(value: float, *, at_floor: bool = False) -> str:
+    """Return "= 0.03", or "<= 0.001" for a p-value that more permutations could make smaller."""
+    return f"{AT_MOST if at_floor else '='} {value:.2g}"
 
 
 def panels(
-    ax: Axes | Sequence[Axes] | None, n: int = 1, *, size: tuple[float, float] = (4.8, 3.9), ncols: int = 3
+    ax: Axes | Sequence[Axes] | None, n: int = 1, *, size: tuple[float, float] = (4, 3.9), ncols: int = 3
 ) -> list[Axes]:
     """Return the user's `n` axes, or those of a new figure whose panels have this size in inches."""
     import matplotlib.pyplot as plt
@@ -50,31 +73,71 @@ def is_single(ax: Axes | Sequence[Axes] | None) -> bool:
     return ax is not None and np.size(np.array(ax, object)) == 1
 
 
-def read_basis(adata: AnnData, basis: str, cure: str) -> tuple[np.ndarray, str]:
-    """Return two columns of an embedding in `obsm` (or of `X`), and the name of its axes."""
-    key = f"X_{basis}" if f"X_{basis}" in adata.obsm else basis
-    _inputs.lookup(key, [*adata.obsm, *["X"] * (key == "X")], "adata.obsm", cure)
-    # The first diffusion component is constant.
-    points = raw_coordinates(adata, key, None)[0][:, int(key == "X_diffmap") :][:, :2]
-    if points.shape[1] < 2:
-        raise ValueError(f"{key!r} has one column. As `basis`, name an embedding with two or more.")
-    return points, key.removeprefix("X_").upper()
+def inches_from(ax: Axes, x: float, y: float) -> Transform:
+    """Return coordinates in inches around a point of the axes, which hold when the axes are resized."""
+    from matplotlib.transforms import ScaledTranslation
+
+    return ax.figure.dpi_scale_trans + ScaledTranslation(x, y, ax.transAxes)
 
 
-def as_map(ax: Axes, name: str, notes: Sequence[str] = ("", "")) -> None:
+def check_components(components: Sequence[int], most: int | None = None) -> list[int]:
+    """Return the two columns that `components` names, counted from 0."""
+    if np.shape(components) != (2,):
+        raise ValueError(f"`components` must be two numbers, such as (1, 2), not {components!r}.")
+    for component in components:
+        _inputs.check_count("components", component, 1, most)
+    return [component - 1 for component in components]
+
+
+def find_basis(adata: AnnData, basis: str) -> str | None:
+    """Return the key of an embedding in `obsm`, whose prefix `basis` may leave out, or "X"."""
+    return next((key for key in (basis, f"X_{basis}") if key in [*adata.obsm, "X"]), None)
+
+
+def read_basis(adata: AnnData, basis: str, cure: str = "") -> tuple[np.ndarray, str]:
+    """Return an embedding in `obsm` (or `X`), and the name of its axes."""
+    if (key := find_basis(adata, basis)) is None:
+        _inputs.lookup(basis, adata.obsm, "adata.obsm", cure)
+    points, name = raw_coordinates(adata, str(key), None)[0], str(key).removeprefix("X_").upper()
+    # scanpy keeps the walk's stationary state as the first diffusion component.
+    return points[:, int(name == "DIFFMAP") :], name
+
+
+def as_map(ax: Axes, names: Sequence[str]) -> None:
     """Style a panel as a map: equal scales, and named axes without ticks."""
     ax.set(xticks=[], yticks=[])
-    ax.set_xlabel(f"{name} 1{notes[0]}", **AS_TYPED)
-    ax.set_ylabel(f"{name} 2{notes[1]}", **AS_TYPED)
+    ax.set_xlabel(wrapped(names[0], 44), **AS_TYPED)
+    ax.set_ylabel(wrapped(names[1], 44), **AS_TYPED)
     ax.set_aspect("equal", adjustable="datalim")
 
 
-def label_points(ax: Axes, names: Sequence[str], points: np.ndarray) -> None:
-    """Write a name above each point."""
-    for name, point in zip(names, points, strict=True):
-        ax.annotate(
-            name, point, (0, 4), textcoords="offset points", ha="center", fontsize="x-small", **AS_TYPED
-        )
+def name_rows(ax: Axes, names: Sequence[str] | np.ndarray, **style: Any) -> None:
+    """Write a name at each whole number of the vertical axis."""
+    ax.set_yticks(range(len(names)), list(names), **AS_TYPED, **style)
+    ax.tick_params(axis="y", length=0)
+
+
+@contextmanager
+def measuring() -> Iterator[None]:
+    """Measure text without a warning for each missing glyph, which drawing it gives anyway."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+@measuring()
+def _make_room(figure: Figure, axes: list[Axes]) -> None:
+    """Enlarge a figure by what its labels and legends take, so that long ones do not squeeze the panels."""
+    columns: dict[int, float] = defaultdict(lambda: _MARGIN)
+    rows: dict[int, float] = defaultdict(lambda: _MARGIN)
+    for panel in axes:
+        outer, place = panel.get_tightbbox(for_layout_only=True), panel.get_subplotspec()
+        if outer is not None and place is not None:
+            across, up = (outer.size - panel.bbox.size) / figure.dpi
+            columns[place.colspan.start] = max(columns[place.colspan.start], across)
+            rows[place.rowspan.start] = max(rows[place.rowspan.start], up)
+    more = [sum(side.values()) - _MARGIN * len(side) for side in (columns, rows)]
+    figure.set_size_inches(*(figure.get_size_inches() + more))
 
 
 def finish(
@@ -83,6 +146,8 @@ def finish(
     """Show the figure, or return its axes."""
     import matplotlib.pyplot as plt
 
+    if given is None:
+        _make_room(axes[0].figure.figure, axes)
     if show or (show is None and given is None):
         plt.show()
         return None

@@ -11,9 +11,10 @@ from .. import _inputs, get
 from .._docs import shared_docs
 from .._stats.prediction import OURS
 from ..get._predictions import load_prediction
-from ._colors import Colors, colors_of, legend
-from ._drivers import _scatter
-from ._figure import ACCENT, AS_TYPED, MUTED, as_map, finish, is_single, panels, read_basis
+from ._cells import AT_EVENTS, AT_VALUES, cell_map, draw_cells, scatter_cells
+from ._colors import colors_of
+from ._figure import ACCENT, AS_TYPED, MUTED, finish, is_single, panels, pvalue, wrapped
+from ._legends import explain, key_below, key_inside, symbol
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from .._store import Result
+    from ._cells import CellMap
+    from ._colors import Colors
 
 _COLORS = {
     OURS: ACCENT,
@@ -55,46 +58,50 @@ def _roc_curves(ax: Axes, tables: dict[str, pd.DataFrame]) -> None:
             false = np.linspace(0, 1, 201)
             true = np.mean([np.interp(false, *curve) for curve in curves], axis=0)
         ax.plot([0, *false], [0, *true], color=_COLORS[name], linewidth=2.2 if name == OURS else 1)
-    ax.plot([0, 1], [0, 1], ":", color=MUTED, zorder=0)
+    [chance] = ax.plot([0, 1], [0, 1], ":", color=MUTED, zorder=0)
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
-    ax.legend_ = legend(ax, {name: _COLORS[name] for name in tables}, loc="lower right")
+    key_inside(
+        ax, {name: symbol(_COLORS[name], "", "-") for name in tables} | {"chance": chance}, "lower right"
+    )
 
 
 def _survival_curves(ax: Axes, table: pd.DataFrame, variable: str) -> None:
     """Draw Kaplan-Meier curves of the halves with the higher and the lower predicted risk."""
     from scipy.stats import CensoredData, ecdf
 
-    is_high, colors = table["predicted"].rank(method="first") > len(table) / 2, {}
+    is_high, marks = table["predicted"].rank(method="first") > len(table) / 2, {}
     for name, half, color in (("low", table[~is_high], "#2166ac"), ("high", table[is_high], ACCENT)):
         times, censored = half["observed"].to_numpy(), ~half["event"].to_numpy(bool)
         left = ecdf(CensoredData.right_censored(times, censored)).sf
         ax.step([0, *left.quantiles], [1, *left.probabilities], where="post", color=color)
         ax.plot(times[censored], left.evaluate(times[censored]), "|", color=color, markersize=5, alpha=0.6)
-        colors[f"{name} predicted risk ({len(half)})"] = color
+        marks[f"{name} predicted risk ({len(half)})"] = symbol(color, "", "-")
     ax.set(ylabel="without an event", ylim=(0, 1.03))
-    ax.set_xlabel(variable, **AS_TYPED)
-    ax.legend_ = legend(ax, colors, loc="best")
+    ax.set_xlabel(wrapped(variable), **AS_TYPED)
+    key_inside(ax, marks | {"censored": symbol("0.4", "|")})
 
 
 def _against_observed(ax: Axes, table: pd.DataFrame) -> None:
     size = np.clip(2000 / len(table), 4, 28)
     ax.scatter(table["observed"], table["predicted"], size, ACCENT, linewidths=0, alpha=0.8)
-    ax.axline((table["observed"].mean(),) * 2, slope=1, linestyle=":", color=MUTED, zorder=0)
+    line = ax.axline((table["observed"].mean(),) * 2, slope=1, linestyle=":", color=MUTED, zorder=0)
     ax.set(xlabel="observed", ylabel="predicted out of fold")
+    key_below(ax, {"predicted = observed": line})
 
 
-def _scores(ax: Axes, scores: pd.DataFrame) -> None:
+def _scores(ax: Axes, scores: pd.DataFrame, n_permutations: int) -> None:
     metric, rows = scores.attrs["metric"], -np.arange(len(scores))
     colors = [_COLORS[name] for name in scores.index]
     ax.hlines(rows, scores["low"], scores["high"], colors, linewidth=1.5)
     ax.scatter(scores["score"], rows, color=colors, zorder=3)
-    ax.axvline(0 if metric == "Spearman" else 0.5, linestyle=":", color=MUTED, zorder=0)
+    chance = ax.axvline(0 if metric == "Spearman" else 0.5, linestyle=":", color=MUTED, zorder=0)
     for row, own in zip(rows, scores.itertuples(), strict=True):
-        text = f"{own.score:.2f}, p = {own.pval:.2g}"
+        text = f"{own.score:.2f}, p {pvalue(own.pval, at_floor=own.pval * (n_permutations + 1) < 1.5)}"
         ax.annotate(text, (own.score, row), (0, 6), textcoords="offset points", ha="center", fontsize="small")
     ax.set_yticks(rows, scores.index)
     ax.tick_params(axis="y", length=0)
     ax.set(xlabel=f"{metric}, with its 95% interval", ylim=(0.5 - len(scores), 0.7), xmargin=0.15)
+    key_below(ax, {"chance": chance})
 
 
 def _by_sample(ax: Axes, adata: AnnData, table: pd.DataFrame, result: Result) -> None:
@@ -102,9 +109,9 @@ def _by_sample(ax: Axes, adata: AnnData, table: pd.DataFrame, result: Result) ->
     if "categories" in result:
         table, colors = table.sort_values(list(table.columns[1:-1])), _category_colors(adata, result)
         parts = _probabilities(table)
-        for own, end, color in zip(parts.T, parts.cumsum(axis=1).T, colors.categories.values(), strict=True):
+        for own, end, color in zip(parts.T, parts.cumsum(axis=1).T, colors.rgba, strict=True):
             ax.barh(range(len(table)), own, left=end - own, color=color)
-        colors.explain(ax)
+        explain(ax, colors)
         ax.set(xlabel="probability", xlim=(0, 1))
     else:
         table = table.sort_values("predicted")
@@ -114,9 +121,7 @@ def _by_sample(ax: Axes, adata: AnnData, table: pd.DataFrame, result: Result) ->
     ax.set_yticks(range(len(names)), names, fontsize=min(9, 220 / max(len(names), 1)), **AS_TYPED)
 
 
-def _cells(ax: Axes, adata: AnnData, result: Result, points: np.ndarray) -> None:
-    import matplotlib as mpl
-
+def _cells(ax: Axes, adata: AnnData, result: Result, cells: CellMap) -> None:
     scores, levels = (
         _inputs.read_column(adata, f"{result.key}_score").to_numpy(float),
         result.get("categories"),
@@ -126,14 +131,14 @@ def _cells(ax: Axes, adata: AnnData, result: Result, points: np.ndarray) -> None
         colors = _category_colors(adata, result)
         own = colors.rgba[pd.Index(levels).get_indexer(categories), :3]
         strength = np.nan_to_num(scores / np.nanmax(scores)).clip(0, 1)[:, None] ** 2
-        size = np.clip(30_000 / len(points), 0.6, 24)
-        ax.scatter(*points.T, size, own * strength + 0.88 * (1 - strength), lw=0, rasterized=True)
-        return colors.explain(ax)
-    ends = ("lower", "higher") if result["metric"] == "Spearman" else ("later event", "earlier event")
-    label = "{} \N{LEFTWARDS ARROW} score \N{RIGHTWARDS ARROW} {}".format(
-        *(ends if levels is None else levels)
-    )
-    return _scatter(ax, points, scores, np.isfinite(scores), mpl.colormaps["RdBu_r"], label)
+        shades = own * strength + 0.88 * (1 - strength)
+        scatter_cells(ax, cells, c=shades[cells.rows])
+        return explain(ax, colors)
+    if levels is not None:
+        ends = f"more in {levels[0]}", f"more in {levels[1]}"
+    else:
+        ends = AT_VALUES if result["metric"] == "Spearman" else AT_EVENTS
+    return draw_cells(ax, cells, scores, np.isfinite(scores), label="weight in the model", ends=ends)
 
 
 @shared_docs
@@ -155,8 +160,8 @@ def predictions(
     adata
         The AnnData on which :func:`scdemd.tl.predict_samples` ran, or samples that were then projected on it.
     basis
-        An embedding of the cells in `obsm`, such as `"umap"`. It adds a panel of the cells that the model
-        relies on.
+        An embedding of the cells in `obsm`, such as `"umap"`, or `"auto"` for a layout of them. It adds a
+        panel of the cells that the model relies on.
     {key}
     ax
         One axes per panel; or a single one, for the cells with `basis` and else for the first panel.
@@ -179,7 +184,7 @@ def predictions(
     if basis is not None:
         cure = "Only a model that was fitted on the cells, after scdemd.tl.diffusion_emd, scores them."
         _inputs.lookup(f"{key}_score", _inputs.column_names(adata), "adata.obs", cure)
-        points, axis = read_basis(adata, basis, "Run sc.tl.umap, or name another `basis`.")
+        cells = cell_map(adata, result["params"]["key"], None if basis == "auto" else basis)
         shown = ["cells"] if is_single(ax) else [*shown, "cells"]
     if not shown:
         raise ValueError("With `cv=None` and a value for every sample, nothing was predicted. Use `cv=5`.")
@@ -188,12 +193,11 @@ def predictions(
     known = table["observed"].notna()
     for name, panel in zip(shown, axes, strict=False):
         if name == "scores":
-            _scores(panel, scores)
+            _scores(panel, scores, result["params"]["n_permutations"])
         elif name == "samples":
             _by_sample(panel, adata, table[~known], result)
         elif name == "cells":
-            _cells(panel, adata, result, points)
-            as_map(panel, axis)
+            _cells(panel, adata, result, cells)
         elif levels is not None:
             models = get.prediction_scores(adata, key=key).index
             _roc_curves(panel, {own: get.predictions(adata, model=own, key=key)[known] for own in models})
@@ -202,5 +206,5 @@ def predictions(
         else:
             _against_observed(panel, table[known])
     title = f"{variable}: {levels[1]} vs {levels[0]}" if levels is not None and len(levels) == 2 else variable
-    axes[0].set_title(title, fontsize="medium", **AS_TYPED)
+    axes[0].set_title(wrapped(title, 44), fontsize="medium", **AS_TYPED)
     return finish(axes, ax, show)

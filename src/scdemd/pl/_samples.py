@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import pdist, squareform
 
-from .. import _inputs
+from .. import _inputs, _store
 from .._docs import shared_docs
 from .._inputs.columns import as_text
-from ._cohort import read_cohort
+from ._cohort import read_column
 from ._colors import colors_of
-from ._figure import AS_TYPED, MUTED, as_map, finish, label_points, panels, read_basis
+from ._figure import AS_TYPED, MUTED, as_map, check_components, finish, panels, wrapped
+from ._legends import explain, key_below, symbol
+from ._sample_map import sample_map
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -22,17 +25,40 @@ if TYPE_CHECKING:
 
     from ._colors import Palette
 
+_LINK = "0.6"
+_PALE = 0.4
 
-def _column(cohort: AnnData, name: str, reference: pd.DataFrame) -> pd.Series:
-    """Return a column's values for the samples of a reference, if there is one, and then for the cohort's."""
-    if not len(reference):
-        return cohort.obs[name]
-    sides = [side.get(name, pd.Series(np.nan, side.index)) for side in (reference, cohort.obs)]
-    if all(side.isna().all() or _inputs.as_numbers(side) is not None for side in sides):
-        return pd.concat([side.astype(float) for side in sides])
-    old, new = (_inputs.as_labels(side) for side in sides)
-    texts = np.concatenate([np.array([*side.names, None])[side.codes] for side in (old, new)])
-    return pd.Series(pd.Categorical(texts, list(dict.fromkeys([*old.names, *new.names]))), name=name)
+
+def _links(points: np.ndarray, donors: pd.Series) -> list[np.ndarray]:
+    """Return the shortest lines that join each donor's samples."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    codes = _inputs.without_placeholders(_inputs.as_labels(donors)).codes
+    codes, lines = np.where(np.isnan(points).any(axis=1), -1, codes), []
+    for donor in np.flatnonzero(np.bincount(codes + 1)[1:] > 1):
+        own = points[codes == donor]
+        # A length of zero would mean no edge, and a constant added to all leaves the tree as it is.
+        lines += list(own[np.transpose(minimum_spanning_tree(squareform(pdist(own) + 1)).nonzero())])
+    return lines
+
+
+def _labelled(ids: np.ndarray, labels: bool | Sequence[str]) -> np.ndarray:
+    """Return the rows of the samples to name."""
+    if isinstance(labels, bool | np.bool_):
+        return np.arange(len(ids) * labels)
+    names = [as_text(name) for name in (labels if pd.api.types.is_list_like(labels) else [labels])]
+    for name in names:
+        _inputs.lookup(name, ids, "the samples")
+    return pd.Index(ids).get_indexer(names)
+
+
+def _dots(ax: Axes, points: np.ndarray, rgba: np.ndarray | None, n_old: int, size: float) -> None:
+    """Draw the first `n_old` samples as a pale background, and then the rest."""
+    old, new = (MUTED, "C0") if rgba is None else (rgba[:n_old], rgba[n_old:])
+    if n_old:
+        ax.scatter(*points[:n_old].T, s=size, c=old, alpha=_PALE, linewidths=0)
+    marker, edge, area = ("D", "black", max(size, 20)) if n_old else ("o", "white", size)
+    ax.scatter(*points[n_old:].T, s=area, c=new, marker=marker, edgecolors=edge, lw=min(0.6, area / 60))
 
 
 @shared_docs
@@ -42,6 +68,9 @@ def samples(
     *,
     key: str = "diffusion_emd",
     basis: str = "mds",
+    components: Sequence[int] = (1, 2),
+    covariates: str | Sequence[str] = (),
+    connect: str | None = None,
     labels: bool | Sequence[str] = False,
     palette: Palette = None,
     cmap: str | None = None,
@@ -54,60 +83,74 @@ def samples(
 
     Parameters
     ----------
-    adata
-        Annotated cells, or what :func:`scdemd.get.samples` returned.
+    {cohort}
     color
-        Columns of `obs` with one value per sample, or quality figures. Each gets a panel.
+        Columns of `obs` with one value per sample, or quality figures. Each gets a panel. For the share of
+        a cell type, pass `scdemd.get.samples(adata, cell_type_key=...)` and name the type.
     {key}
     basis
-        An embedding of the samples, such as `"umap"` after `scanpy.tl.umap` on them.
+        `"mds"` keeps the distances as well as a plane can. `"phate"` (with the extra `scdemd[phate]`) and
+        `"diffmap"` follow gradients, and `"umap"` sets groups apart. All are made from the distances. In an
+        AnnData of samples, an embedding of this name in `obsm` comes first.
+    components
+        The two axes to draw, counted from 1.
+    covariates
+        Columns of `obs`, such as a batch, to take out of the distances before the map is made. Whatever
+        goes with them is taken out too.
+    connect
+        A column of `obs`, such as the patient. Lines join the samples that share a value.
     labels
-        Write the ids of all samples, or of those listed.
+        Write the ids of the samples listed or, with `True`, of as many as find room.
     {palette}
     cmap
-        Colour map for numbers.
+        Colour map for quantities. Whole numbers that look like codes, such as 1 and 2, are categories.
     size
         Area of a dot, in square points.
     ncols
         Panels per row.
     {ax}
     {show}
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 12, n_types=4, n_batches=2)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.pl.samples(adata, "condition", covariates="batch", labels=["S01"])
+    >>> table = scdemd.get.samples(adata, cell_type_key="cell_type")
+    >>> scdemd.pl.samples(table, ["condition", "type 1"], basis="diffmap")
     """
+    from matplotlib.collections import LineCollection
+
+    from ._labels import label_points
+
     _inputs.check_count("ncols", ncols, 1)
-    cohort, names = read_cohort(adata, key, color, of_reference=True)
-    points, axis = read_basis(cohort, basis, "Compute it on scdemd.get.samples(adata), and plot that.")
-    chosen = (
-        cohort.obs_names
-        if labels is True
-        else [as_text(name) for name in np.ravel([] if labels is False else labels)]
-    )
-    for name in chosen if labels is not True else ():
-        _inputs.lookup(name, cohort.obs_names, "the samples")
-    mds = cohort.uns["mds"] if axis == "MDS" else {}
-    background = mds.get("reference_points", np.empty((0, 2)))
-    n_old = len(background)
-    reference = mds.get("reference_obs", pd.DataFrame())
-    colors = [colors_of(_column(cohort, name, reference), cohort, palette, cmap) for name in names]
-    size = size or float(np.clip(6000 / (len(points) + n_old), 6, 70))
+    cohort, columns = _store.read_cohort(adata, key), check_components(components)
+    names, adjusted = _inputs.as_names("color", color), _inputs.as_names("covariates", covariates)
+    layout = sample_map(cohort, basis, components, adjusted)
+    points, n_old = layout.points[:, columns], len(layout.points) - len(cohort.ids)
+    colors = [colors_of(read_column(cohort, name, layout.reference), adata, palette, cmap) for name in names]
+    chosen = _labelled(cohort.ids, labels)
+    links = [] if connect is None else _links(points, read_column(cohort, connect, layout.reference))
+    if connect is not None and not links:
+        _inputs.warn(f"No two samples share a value of adata.obs[{connect!r}], so none are joined.")
+    size = size or float(np.clip(6000 / len(points), 8, 70))
+    across, up = layout.axis_names(columns)
+    across += f", without {', '.join(adjusted)}" * bool(adjusted)
 
     axes = panels(ax, len(names) or 1, ncols=ncols)
     for at, panel in enumerate(axes):
-        old, new = (colors[at].rgba[:n_old], colors[at].rgba[n_old:]) if names else (MUTED, "C0")
-        if n_old:
-            panel.scatter(background[:, 0], background[:, 1], s=size, c=old, alpha=0.4, linewidths=0)
-        marker, edge, area = ("D", "black", max(size, 20)) if n_old else ("o", "white", size)
-        panel.scatter(
-            points[:, 0],
-            points[:, 1],
-            s=area,
-            c=new,
-            marker=marker,
-            edgecolors=edge,
-            linewidths=min(0.6, area / 60),
-        )
-        label_points(panel, list(chosen), points[cohort.obs_names.get_indexer(chosen)])
-        as_map(panel, axis, [f" ({share:.0%})" for share in mds["variance_ratio"]] if mds else ("", ""))
+        _dots(panel, points, colors[at].rgba if names else None, n_old, size)
+        if links:
+            panel.add_collection(LineCollection(links, colors=_LINK, linewidths=0.7, zorder=0.5))
+        label_points(panel, cohort.ids[chosen], points[n_old + chosen], points)
+        as_map(panel, [across, up])
         if names:
-            panel.set_title(names[at], **AS_TYPED)
-            colors[at].explain(panel)
+            panel.set_title(wrapped(names[at]), **AS_TYPED)
+            explain(panel, colors[at])
+    marks = {f"same {connect}": symbol(_LINK, "", "-", linewidth=0.7)} if links else {}
+    if n_old:
+        marks["reference"] = symbol("0.4", alpha=_PALE, markeredgewidth=0)
+        marks["projected"] = symbol("0.4" if names else "C0", "D", markeredgecolor="black")
+    key_below(axes[-1], marks, 1 if links else 2)
     return finish(axes, ax, show)

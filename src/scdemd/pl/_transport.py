@@ -9,10 +9,10 @@ import pandas as pd
 
 from .. import _inputs, _store
 from .._docs import shared_docs
-from .._inputs.coordinates import raw_coordinates
 from ..get._transport import read_plan
 from ._colors import colors_of
-from ._figure import AS_TYPED, finish, panels
+from ._figure import AS_TYPED, check_components, finish, is_single, panels, read_basis, wrapped
+from ._legends import explain, key_below, symbol
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -33,23 +33,20 @@ def _views(adata: AnnData, plan: CellPlan, basis: str) -> list[tuple[str, str]]:
     if basis == "manifold":
         return [(f"X_{key}_coords", title)]
     if basis != "input":
-        return [(f"X_{basis}" if f"X_{basis}" in adata.obsm else basis, title)]
+        return [(basis, title)]
     _store.load_coordinates(adata, plan.result)  # refuses if they have changed
     if "plans" in plan.result:
         return [(params["use_rep"], f"{title}, before"), (f"X_{key}", f"{title}, after")]
     return [(params["use_rep"], title)]
 
 
-def _positions(adata: AnnData, plan: CellPlan, key: str, components: Sequence[int]) -> list[np.ndarray]:
+def _positions(x: np.ndarray, plan: CellPlan, components: Sequence[int]) -> list[np.ndarray]:
     """Return both sides' points. Along a single coordinate, each side gets a line of its own."""
-    x = raw_coordinates(adata, key, None)[0]
     if x.shape[1] == 1:
         return [
             np.column_stack([x[cells], np.full(len(cells), 1 - at)]) for at, cells in enumerate(plan.cells)
         ]
-    for component in components:
-        _inputs.check_count("components", component, 1, x.shape[1])
-    return [x[np.ix_(cells, np.subtract(components, 1))] for cells in plan.cells]
+    return [x[np.ix_(cells, check_components(components, x.shape[1]))] for cells in plan.cells]
 
 
 @shared_docs
@@ -86,15 +83,22 @@ def transport(
     ax
         One axes per panel; or a single one, for an adaptation's "before" alone.
     {show}
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(1000, 4, n_types=3, n_pcs=8, n_batches=2)
+    >>> scdemd.tl.manifold_ot_adapt(adata, "batch")
+    >>> scdemd.pl.transport(adata)
     """
     from matplotlib.collections import LineCollection
 
     _inputs.check_count("n_edges", n_edges, 0)
-    if np.shape(components) != (2,):
-        raise ValueError(f"`components` must be two numbers, such as (1, 2), not {components!r}.")
+    check_components(components)
     plan = read_plan(adata, source, target, key)
-    views = _views(adata, plan, basis)[: 1 if np.size(np.array(ax, object)) == 1 and ax is not None else 2]
-    positions = [_positions(adata, plan, name, components) for name, _ in views]
+    views = _views(adata, plan, basis)[: 1 if is_single(ax) else 2]
+    embeddings = [read_basis(adata, name)[0] for name, _ in views]
+    positions = [_positions(x, plan, components) for x in embeddings]
     column = plan.result["params"].get("batch_key") or plan.result["params"].get("sample_key")
     colors = colors_of(
         pd.Series(pd.Categorical(plan.ids, list(dict.fromkeys(plan.ids))), name=column), adata, palette
@@ -107,7 +111,7 @@ def transport(
     dots = rng.permutation(len(sides))[:_MOST_DOTS]
 
     axes = panels(ax, len(views))
-    for panel, (name, title), (starts, ends) in zip(axes, views, positions, strict=True):
+    for panel, (name, title), x, (starts, ends) in zip(axes, views, embeddings, positions, strict=True):
         points = np.vstack([starts, ends])[dots]
         size = np.clip(6000 / len(dots), 2, 30)
         panel.scatter(
@@ -124,10 +128,12 @@ def transport(
             LineCollection(lines, colors="0.15", alpha=0.6, linewidths=0.1 + 0.7 * weights[edges])
         )
         panel.set(xticks=[], yticks=[])
-        panel.set_title(title, **AS_TYPED)
+        panel.set_title(wrapped(title), **AS_TYPED)
         axis = plan.result["params"]["manifold"] if basis == "manifold" else name.removeprefix("X_")
         panel.set_xlabel(f"{axis} {components[0]}", **AS_TYPED)
-        if raw_coordinates(adata, name, None)[0].shape[1] > 1:
+        if x.shape[1] > 1:
             panel.set_ylabel(f"{axis} {components[1]}", **AS_TYPED)
-    colors.explain(axes[-1])
+    explain(axes[-1], colors)
+    if len(edges):
+        key_below(axes[0], {"heaviest edges of the plan": symbol("0.15", "", "-", linewidth=0.8)})
     return finish(axes, ax, show)
