@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import scdemd
+from scdemd._stats import Regression
 
 from .reference import cells, dense_walk, sample_measures, stored_demd
 
@@ -29,6 +31,60 @@ def test_finds_the_depleted_type(depleted):
     assert roc_auc_score(obs["kind"] == 0, -obs["driver_cells_score"]) >= 0.95
     assert (obs["driver_cells_qval"][obs["kind"] == 0] <= 0.1).mean() >= 0.8
     assert obs.sort_values("driver_cells_score", key=abs)["driver_cells_qval"].is_monotonic_decreasing
+    by_kind = scdemd.get.driver_cells(depleted, "kind")
+    # A third of the share, while the others' rises from 3/4 to 11/12.
+    assert by_kind.loc["0", "log2fc"] == pytest.approx(np.log2(1 / 3 * 9 / 11), abs=0.4)
+    assert by_kind["log2fc"].drop("0").abs().max() <= 0.2
+    assert by_kind["more"] @ by_kind["n_cells"] <= 0.1 * by_kind["less"] @ by_kind["n_cells"]
+    assert by_kind.loc["0", "less"] == (obs["driver_cells_qval"][obs["kind"] == 0] <= 0.1).mean()
+
+
+def test_a_reference_sets_what_counts_as_unchanged(depleted):
+    scdemd.tl.driver_cells(depleted, "cut", reference=depleted.obs["kind"] == 0)
+    by_kind = scdemd.get.driver_cells(depleted, "kind")
+    assert abs(by_kind.loc["0", "log2fc"]) < 0.4
+    assert by_kind["log2fc"].drop("0").min() > 1.4
+    with pytest.raises(ValueError, match="`reference` must be True or False"):
+        scdemd.tl.driver_cells(depleted, "cut", reference="kind")
+
+
+def test_without_a_stable_majority_a_reference_is_asked_for():
+    rng, sample = np.random.default_rng(0), np.repeat(np.arange(20), 150)
+    kind = (rng.random(3000) < np.where(sample % 2, 0.8, 0.2)).astype(int)
+    adata = cells(8 * kind[:, None] + rng.normal(size=(3000, 3)), sample, group=sample % 2, kind=kind)
+    scdemd.tl.diffusion_emd(adata, "sample")
+    with pytest.warns(UserWarning, match="No majority.*`reference`"):
+        scdemd.tl.driver_cells(adata, "group")
+    np.testing.assert_allclose(scdemd.get.driver_cells(adata, "kind")["log2fc"], [-2, 2], atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("cut", "whole"),
+    [("Covid", "Healthy"), ("Post", "Pre"), ("day 14", "day 7"), ("anti-PD1", "untreated"), ("R", "NR")],
+)
+def test_the_reference_group_is_told_by_its_name(depleted, cut, whole):
+    depleted.obs["arm"] = pd.Categorical(np.where(depleted.obs["cut"], cut, whole))
+    scdemd.tl.driver_cells(depleted, "arm", n_permutations=19)
+    assert list(depleted.uns["driver_cells"]["params"]["groups"]) == [cut, whole]
+
+
+def test_trends_the_rest_survival_and_interactions_have_the_right_sign(depleted):
+    obs, rng = depleted.obs, np.random.default_rng(0)
+    stage = np.where(obs["cut"], 2, obs["sample"] // 2 % 2)
+    obs["stage"] = pd.Categorical.from_codes(stage, ["mild", "moderate", "critical"], ordered=True)
+    obs["days"], obs["died"] = rng.uniform(1, 2, 30)[obs["sample"]] + ~obs["cut"], obs["sample"] % 5 > 0
+    obs["a"] = obs["sample"] // 2 % 2 == 0
+    obs["b"] = obs["a"] == obs["cut"]
+    for variable, options in [
+        ("stage", {}),
+        ("stage", {"groups": "critical"}),
+        ("days", {"event_key": "died"}),
+        ("a:b", {}),
+    ]:
+        scdemd.tl.driver_cells(depleted, variable, n_permutations=199, **options)
+        by_kind = scdemd.get.driver_cells(depleted, "kind")
+        assert by_kind["log2fc"].idxmin() == "0"
+        assert by_kind.loc["0", "less"] > 0.7
 
 
 def test_permuted_labels_rarely_call_a_cell(depleted):
@@ -41,18 +97,24 @@ def test_permuted_labels_rarely_call_a_cell(depleted):
 
 
 @pytest.mark.parametrize("paired", [False, True])
-def test_score_is_the_partial_correlation_of_diffused_shares(paired):
+def test_score_is_the_weighted_partial_correlation_of_diffused_shares(paired, monkeypatch):
     rng, sample = np.random.default_rng(1), np.repeat(np.arange(20), 25)
     dose, age = rng.normal(size=(2, 20))
     adata = cells(rng.normal(size=(500, 3)), sample, dose=dose[sample], age=age[sample], donor=sample // 2)
     scdemd.tl.diffusion_emd(adata, "sample", exact=True)
-    scdemd.tl.driver_cells(adata, "dose", covariates="age", donor_key="donor" if paired else None, n_steps=20)
+    everything = np.ones(500, bool)
+    options = {"donor_key": "donor" if paired else None, "n_steps": 20, "reference": everything}
+    weights = rng.uniform(0.3, 3, 20)
+    monkeypatch.setattr(Regression, "by_scatter", lambda design, *_: Regression(design, weights))
+    scdemd.tl.driver_cells(adata, "dose", covariates="age", **options)
     shares = sample_measures(adata) @ np.linalg.matrix_power(
         dense_walk(adata.obsp["diffusion_emd_connectivities"]), 20
     )
-    model = np.column_stack([age, np.eye(10).repeat(2, axis=0) if paired else np.ones(20)])
-    residuals = (np.eye(20) - model @ np.linalg.pinv(model)) @ np.column_stack([dose, shares])
-    np.testing.assert_allclose(adata.obs["driver_cells_score"], np.corrcoef(residuals.T)[0, 1:], atol=1e-4)
+    root = np.sqrt(weights)[:, None]
+    model = root * np.column_stack([age, np.eye(10).repeat(2, axis=0) if paired else np.ones(20)])
+    residuals = (np.eye(20) - model @ np.linalg.pinv(model)) @ (root * np.column_stack([dose, shares]))
+    residuals /= np.linalg.norm(residuals, axis=0)
+    np.testing.assert_allclose(adata.obs["driver_cells_score"], residuals[:, 0] @ residuals[:, 1:], atol=1e-4)
     assert "driver_cells_witness" not in adata.obs
 
 
@@ -92,5 +154,4 @@ def test_cell_count_alone_calls_no_cell():
     adata = cells(np.random.default_rng(0).normal(size=(len(sample), 4)), sample, small=sample < 4)
     scdemd.tl.diffusion_emd(adata, "sample")
     scdemd.tl.driver_cells(adata, "small")
-    assert adata.uns["driver_cells"]["cells_used"] == 30 * 20 / len(sample)
     assert adata.obs["driver_cells_qval"].min() > 0.1

@@ -34,7 +34,7 @@ def read_everything(adata):
             scdemd.get.distances(adata, key=key)
             for key in ("diffusion_emd", "manifold_emd", "projected_samples")
         ),
-        scdemd.get.association(adata).select_dtypes("number"),
+        scdemd.get.association(adata).select_dtypes("number").dropna(axis=1),
         scdemd.get.embedding(adata),
         scdemd.get.transport_plan(adata, "batch 2", "batch 1").toarray(),
         scdemd.get.transport_plan(adata, "S1", "S2", key="manifold_emd").toarray(),

@@ -32,6 +32,8 @@ _SHARED = {
     "key": "The `key_added` of the result to read. In an AnnData of samples, also a key of `obsp`.",
     "key_added": "The name under which the result is stored.",
     "copy": "Return a copy with the result, and leave the input as it is.",
+    "variable": "A column of `obs` with one value per sample: two categories, ordered categories for a\n"
+    'trend, or a quantity. `"a:b"` is the interaction of two.',
     "covariates": "Columns of `obs` to adjust for. Numbers count as continuous; make codes categorical.",
     "donor_key": "The column of `obs` that tells which samples come from the same donor. By default one\n"
     "named patient, donor, subject, individual, participant, mouse or animal, with or without an id.\n"

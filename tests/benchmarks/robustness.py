@@ -24,7 +24,11 @@ def hubs():
         is_cut = rng.permutation(len(sizes)) < len(sizes) / 5
         found = demd(thinned(whole, sizes.mask(is_cut, 12), rng))
         nearest = np.argsort(found[~is_cut], axis=1)[:, 1:4]
-        yield {"seed": seed, "hub share": is_cut[nearest].mean(), "Spearman with uncut": spearman(found, truth)}
+        yield {
+            "seed": seed,
+            "hub share": is_cut[nearest].mean(),
+            "Spearman with uncut": spearman(found, truth),
+        }
 
 
 def private_tumours(shared, n_strays, rng, size=300):
@@ -41,7 +45,11 @@ def private_tumours(shared, n_strays, rng, size=300):
         tumour = centre + 0.3 * spread * rng.normal(size=(size - len(normal), dims)) / np.sqrt(dims)
         tumour[:n_strays] = np.linspace(centre, normal[0], n_strays + 2)[1:-1]
         clouds += [normal, tumour]
-    obs = pd.DataFrame({"sample": np.arange(14), "subtype": subtype}).astype(str).loc[np.repeat(range(14), size)]
+    obs = (
+        pd.DataFrame({"sample": np.arange(14), "subtype": subtype})
+        .astype(str)
+        .loc[np.repeat(range(14), size)]
+    )
     return AnnData(obs=obs.set_axis(np.arange(len(obs)).astype(str)), obsm={"X_pca": np.vstack(clouds)})
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from .._stats import Design, martingale_residuals
 from .columns import as_labels, column_names, without_placeholders
@@ -15,7 +16,6 @@ from .messages import quoted, warn
 from .variables import Term, as_names, read_term
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
 
 _DONOR_NAME = re.compile(r"(patient|donor|subject|individual|participant|mouse|animal)[ ._-]?(id)?", re.I)
@@ -52,6 +52,7 @@ class Variable:
     moderator: Term | None
     #: For a censored time: 1 where the event was seen, 0 where it was not, and NaN.
     events: np.ndarray | None
+    event_key: str | None
     covariates: list[Term]
     #: Each sample's donor, or -1. Without a key, each sample is its own.
     donors: np.ndarray
@@ -60,7 +61,7 @@ class Variable:
     @property
     def adjusted_for(self) -> list[str]:
         """The names of the covariates, as used."""
-        return [term.name for term in self.covariates]
+        return list(dict.fromkeys(term.name for term in self.covariates))
 
     @property
     def rows(self) -> np.ndarray:
@@ -78,6 +79,36 @@ class Variable:
         return replace(
             self, term=signed(self.term, groups), moderator=self.moderator and signed(self.moderator, None)
         )
+
+    def directions(self) -> list[str]:
+        """Return what follows "more" for a positive and for a negative change of a signed variable."""
+
+        def words(term: Term) -> list[str]:
+            if term.levels is None:
+                return [f"at {side} {term.name}" for side in ("higher", "lower")]
+            # "True" or "1" says nothing without the column's name.
+            is_bare = any(
+                level in ("True", "False") or not level.strip("-.0123456789") for level in term.levels
+            )
+            return [f"in {f'{term.name} = ' * is_bare}{level}" for level in term.levels[::-1]]
+
+        own = words(self.term) if self.events is None else ["with earlier events", "with later events"]
+        return own if self.moderator is None else [f"{side}, {words(self.moderator)[0]}" for side in own]
+
+    def describe(self, samples: Annotated) -> pd.DataFrame:
+        """Return each sample's `value` of a signed variable; for an interaction, also of its `moderator`."""
+
+        def shown(term: Term) -> Any:
+            if term.levels is None:
+                return samples.column(term.name).array if term.ordered else term.values
+            return pd.Categorical.from_codes(np.nan_to_num(term.values, nan=-1).astype(int), term.levels)
+
+        columns = {
+            "value": shown(self.term),
+            "moderator": self.moderator and shown(self.moderator),
+            "event": self.events,
+        }
+        return pd.DataFrame({name: values for name, values in columns.items() if values is not None})
 
 
 def _find_donors(samples: Annotated) -> tuple[str | None, np.ndarray]:
@@ -160,10 +191,10 @@ def read_variable(
         levels = np.arange(batches.codes.max() + 2)
         others.append(Term(", ".join(batches.keys), batches.codes + 1.0, levels))
     events = None if event_key is None else read_events(term, samples.column(event_key))
-    return Variable(name, term, next(iter(moderator), None), events, others, donors, donor_key)
+    return Variable(name, term, next(iter(moderator), None), events, event_key, others, donors, donor_key)
 
 
-def check_design(variable: Variable, design: Design) -> None:
+def check_design(variable: Variable, design: Design, units: str = "samples") -> None:
     """Refuse a variable that cannot be tested."""
     name, others = variable.name, variable.adjusted_for
     if design.basis.shape[1] == 0:
@@ -176,7 +207,7 @@ def check_design(variable: Variable, design: Design) -> None:
         )
     if design.df_residual < 1:
         raise ValueError(
-            f"adata.obs[{name!r}]{' with the covariates' * bool(others)} fits all {len(design)} samples "
+            f"adata.obs[{name!r}]{' with the covariates' * bool(others)} fits all {len(design)} {units} "
             "exactly, which leaves nothing to test against. Merge categories, store a quantity as numbers, "
             "or add samples. Donors belong in `donor_key`."
         )

@@ -81,13 +81,14 @@ def _from_weights(adata: AnnData, key: str) -> Samples:
     return _normalized(ids, weights)
 
 
-def _read_mask(adata: AnnData, mask_obs: Any) -> np.ndarray:
+def read_mask(adata: AnnData, mask_obs: Any, option: str = "mask_obs") -> np.ndarray:
+    """Return a mask of cells, given as one or as a column of `obs`."""
     values = read_column(adata, mask_obs) if isinstance(mask_obs, str) else pd.Series(mask_obs)
     if isinstance(mask_obs, pd.Series) and not mask_obs.index.equals(adata.obs_names):
-        raise ValueError("The index of `mask_obs` is not adata.obs_names. Reindex it, or pass its values.")
+        raise ValueError(f"The index of `{option}` is not adata.obs_names. Reindex it, or pass its values.")
     if len(values) != adata.n_obs or pd.api.types.infer_dtype(values.astype(object)) != "boolean":
         raise ValueError(
-            f"`mask_obs` must be True or False for each of the {adata.n_obs:,} cells, or name such a column "
+            f"`{option}` must be True or False for each of the {adata.n_obs:,} cells, or name such a column "
             "of adata.obs. For one cell type, pass adata.obs['cell_type'] == 'T cell'."
         )
     return values.astype("boolean").to_numpy(bool, na_value=False)
@@ -146,7 +147,7 @@ def read_samples(
         raise ValueError(
             "Give either `sample_key` (a column of adata.obs) or `weights_key` (a matrix in adata.obsm)."
         )
-    kept = samples if mask_obs is None else within_mask(samples, _read_mask(adata, mask_obs), "`mask_obs`")
+    kept = samples if mask_obs is None else within_mask(samples, read_mask(adata, mask_obs), "`mask_obs`")
     if len(kept.ids) < at_least:
         raise ValueError(
             f"{sample_key or weights_key!r} gives {len(kept.ids)} sample{'s' * (len(kept.ids) != 1)}"

@@ -1,27 +1,37 @@
 """Statistics on samples, given their distances or their diffused shares."""
 
-from .counts import goes_with_counts, matched_counts, subsample, sum_by_label
+from .association import distances_pvalues, shares_pvalues
+from .counts import count_covariates, goes_with_counts, matched_counts, subsample, sum_by_label
 from .design import Design
-from .drivers import driver_scores
-from .layout import classical_mds, nearest_by_row, sample_graph
-from .permanova import effect, permanova
+from .drivers import driver_cells
+from .layout import classical_mds, gower, nearest_by_row, sample_graph
+from .permutations import PermutationTest, benjamini_hochberg
 from .quality import OUTLIER_NEIGHBORS, near_duplicates, outlier_scores
+from .regression import Regression
 from .survival import martingale_residuals
+from .variance import effect, spread_pval
 
 __all__ = [
     "OUTLIER_NEIGHBORS",
     "Design",
+    "PermutationTest",
+    "Regression",
+    "benjamini_hochberg",
     "classical_mds",
-    "driver_scores",
+    "count_covariates",
+    "distances_pvalues",
+    "driver_cells",
     "effect",
     "goes_with_counts",
+    "gower",
     "martingale_residuals",
     "matched_counts",
     "near_duplicates",
     "nearest_by_row",
     "outlier_scores",
-    "permanova",
     "sample_graph",
+    "shares_pvalues",
+    "spread_pval",
     "subsample",
     "sum_by_label",
 ]

@@ -1,7 +1,8 @@
-"""Cell counts as a confounder.
+"""Cell counts as a confounder of distances.
 
 A sample with fewer cells is noisier, and no correction of the distances makes it exchangeable with a
-larger one. Where counts go with a variable, only subsamples of matched sizes give a valid test.
+larger one. The shares have no such bias. Where there are only distances, and counts go with a variable,
+a valid test needs subsamples of matched sizes, or the counts as covariates.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .design import explained, pvalues
+from .permutations import PermutationTest, pvalues
 
 if TYPE_CHECKING:
     from .design import Design
@@ -20,15 +21,24 @@ if TYPE_CHECKING:
 _SUSPECT, _CLEAR = 0.05, 0.3
 
 
+def count_covariates(counts: np.ndarray) -> np.ndarray:
+    """Return columns that span the samples' noise, and its rank."""
+    noise = np.sqrt(counts.min() / counts)
+    return np.column_stack([noise, noise**2, np.searchsorted(np.sort(counts), counts) / len(counts)])
+
+
 def _count_pval(design: Design, counts: np.ndarray, seed: int) -> float:
     """Test the samples' noise and its rank against the variable, and the noise against its leverage."""
-    noise = counts**-0.5
-    linear = explained(np.column_stack([noise, np.searchsorted(np.sort(counts), counts) / len(counts)]))
+    if not np.ptp(counts):
+        return 1.0
+    test = PermutationTest(design, 999, seed)
+    columns = test.pool(count_covariates(counts))
 
     def statistics(bases: np.ndarray) -> np.ndarray:
-        return np.column_stack([linear(bases), np.square(bases).sum(axis=1) @ noise**2])
+        linear = np.square(bases @ columns[:, [0, 2]]).sum(axis=1)
+        return np.column_stack([linear, np.square(bases).sum(axis=1) @ columns[:, 1]])
 
-    return pvalues(design.over_permutations(statistics, 999, seed)).min() if np.ptp(counts) else 1.0
+    return pvalues(test.run(statistics)).min()
 
 
 def goes_with_counts(design: Design, counts: np.ndarray, seed: int) -> bool:

@@ -1,34 +1,35 @@
-"""A variable over samples, what it is adjusted for, and the permutations that its donors allow.
-
-What is permuted is the variable's residual on the covariates, which is then adjusted again (the
-method of Smith, or double semi-partialling). Unlike a shuffle of the distances' residuals, this also
-works between donors that have different numbers of samples.
-"""
+"""A variable over samples, what it is adjusted for, and the permutations that its donors allow."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from .._parallel import ranges, thread_map
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-_RANK_TOLERANCE = 1e-6
+#: Columns are of about unit size, so a direction shorter than this is rounding.
+RANK_TOLERANCE = 1e-6
 
 
-def _span(columns: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis of a constant and these columns."""
-    return linalg.orth(np.column_stack([np.ones(len(columns)), columns]), _RANK_TOLERANCE)
+def span(columns: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of these columns."""
+    return linalg.orth(columns, RANK_TOLERANCE)
 
 
-def _without(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+def without(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return columns less their projection on an orthonormal basis."""
     return values - basis @ (basis.T @ values)
+
+
+def orthonormal(stack: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+    """Return, for each set of rows in a stack, orthonormal rows that span what they add to `nuisance`.
+
+    A single row keeps its sign, and one that adds nothing becomes zero.
+    """
+    rows = without(stack.reshape(-1, stack.shape[-1]).T, nuisance).T.reshape(stack.shape)
+    values, vectors = np.linalg.eigh(rows @ rows.mT)
+    return (vectors * np.where(values > RANK_TOLERANCE, values, np.inf)[:, None] ** -0.5).mT @ rows
 
 
 @dataclass(frozen=True)
@@ -48,40 +49,49 @@ class Design:
         """Each donor's first sample, each sample's donor counted from 0, and each donor's size."""
         return np.unique(self.donors, return_index=True, return_inverse=True, return_counts=True)[1:]
 
-    def _differs_within_donors(self, columns: np.ndarray) -> np.ndarray:
-        first, donor, _ = self._donors
-        return columns != columns[first[donor]]
-
     @cached_property
     def scheme(self) -> str:
         """What is permuted."""
         first, donor, _ = self._donors
-        n_varying = len(set(donor[self._differs_within_donors(self.variable).any(axis=1)]))
+        n_varying = len(set(donor[(self.variable != self.variable[first[donor]]).any(axis=1)]))
         if n_varying == 0:
             return "samples" if len(first) == len(self) else "between donors"
         return "within donors" if n_varying == len(first) else "within and between donors"
 
-    def given_donors(self) -> Design:
-        """Return the design adjusted for its donors too, if it compares only within them."""
-        if self.scheme != "within donors":
-            return self
+    @cached_property
+    def averaging(self) -> sparse.csr_array:
+        """Units by samples. The units are the donors if the variable is theirs, and else the samples."""
+        _, donor, sizes = self._donors
+        if self.scheme != "between donors":
+            return sparse.eye_array(len(self), format="csr")
+        return sparse.csr_array((1 / sizes[donor], (donor, np.arange(len(self)))))
+
+    @cached_property
+    def of_units(self) -> Design:
+        """The design of the units. If it compares only within donors, it is adjusted for them too."""
         first, donor, _ = self._donors
-        return replace(self, covariates=np.column_stack([self.covariates, np.eye(len(first))[donor]]))
+        if self.scheme == "between donors":
+            return Design(self.variable[first], self.averaging @ self.covariates, np.arange(len(first)))
+        return self.given(np.eye(len(first))[donor]) if self.scheme == "within donors" else self
+
+    def given(self, columns: np.ndarray) -> Design:
+        """Return the design with more covariates."""
+        return replace(self, covariates=np.column_stack([self.covariates, columns]))
 
     @cached_property
     def nuisance(self) -> np.ndarray:
         """An orthonormal basis of the constant and the covariates."""
-        return _span(self.covariates)
+        return span(np.column_stack([np.ones(len(self)), self.covariates]))
 
     def adjusted(self, values: np.ndarray) -> np.ndarray:
         """Return columns over the samples, less their fit by the covariates."""
-        return _without(values, self.nuisance)
+        return without(values, self.nuisance)
 
     @cached_property
     def basis(self) -> np.ndarray:
         """An orthonormal basis of what the variable adds to the covariates; empty if it adds nothing."""
-        vectors, values, _ = linalg.svd(self.adjusted(self.variable), full_matrices=False)
-        return vectors[:, values > _RANK_TOLERANCE * np.sqrt(len(self))]
+        vectors, values, axes = linalg.svd(self.adjusted(self.variable), full_matrices=False)
+        return (vectors * np.copysign(1, axes[:, 0]))[:, values > RANK_TOLERANCE * np.sqrt(len(self))]
 
     @property
     def df_residual(self) -> int:
@@ -99,44 +109,3 @@ class Design:
         turn = turn if scheme == "within donors" else rng.permuted(turn, axis=1)
         lined_up = np.argsort((sizes * len(first) + turn)[:, donor] + rng.random((count, len(self))) / 2)
         return lined_up[:, np.argsort(np.argsort(sizes[donor] * len(first) + donor))]
-
-    @cached_property
-    def _residual(self) -> np.ndarray:
-        """What is permuted. Between donors, it must stay constant within them."""
-        if self.scheme != "between donors":
-            return self.basis
-        constant = ~self._differs_within_donors(self.covariates).any(axis=0)
-        residual = _without(self.variable, _span(self.covariates[:, constant]))
-        return residual @ np.linalg.lstsq(self.adjusted(residual), self.basis, _RANK_TOLERANCE)[0]
-
-    def over_permutations(
-        self, statistic: Callable[[np.ndarray], np.ndarray], n_permutations: int, seed: int
-    ) -> np.ndarray:
-        """Apply `statistic` to stacks of bases: first the observed one, then one per permutation."""
-        residual, (n, df) = self._residual, self.basis.shape
-
-        def permuted(part: slice) -> np.ndarray:
-            sources = self.sources(part.stop - part.start, np.random.default_rng([seed, part.start]))
-            moved = self.adjusted(residual[sources.T].reshape(n, -1)).reshape(n, -1, df).transpose(1, 2, 0)
-            values, vectors = np.linalg.eigh(moved @ moved.mT)
-            scale = np.where(values > _RANK_TOLERANCE, values, np.inf) ** -0.5
-            return statistic((vectors * scale[:, None]).mT @ moved)
-
-        parts = ranges(n_permutations, int(np.clip(2**21 // (n * df), 1, 125)))
-        return np.concatenate(
-            [statistic(self.basis.T[None]), *thread_map(permuted, parts, progress="permutations")]
-        )
-
-    def least_pval(self, n_permutations: int, seed: int) -> float:
-        """Return the smallest p-value within reach: the share of permutations that change nothing."""
-        return float(pvalues(self.over_permutations(explained(self.basis), n_permutations, seed).sum(axis=1)))
-
-
-def explained(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the statistic that sums the squares which a basis explains in each column of `values`."""
-    return lambda bases: np.square(np.tensordot(bases, values, 1)).sum(axis=1)
-
-
-def pvalues(statistics: np.ndarray) -> np.ndarray:
-    """Return the share of rows that reach the first, the observed one; ties count despite rounding."""
-    return np.mean(statistics >= statistics[0] - 1e-9 * np.abs(statistics).max(axis=0) - 1e-20, axis=0)

@@ -1,71 +1,96 @@
-"""Which neighbourhoods go with a variable: a correlation over samples, and its false discovery rate."""
+"""Which neighbourhoods of cells are more or less abundant with a variable."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
+
+from .abundance import Columns, Reference, has_majority, log2_fold_changes, t_statistics
+from .design import without
+from .regression import Regression
 
 if TYPE_CHECKING:
-    from scipy import sparse
-
     from .._diffusion import Diffusion
-    from .design import Design
+    from .permutations import PermutationTest
 
-#: All cells share one null distribution, which is taken from this many.
-_PROBES = 4096
-#: Correlations are counted in bins that are even in Fisher's z, up to this one.
-_BINS, _TOP = 2**13, 0.99999
-
-
-def _bins(correlations: np.ndarray) -> np.ndarray:
-    return (np.arctanh(np.minimum(np.abs(correlations), _TOP)) * (_BINS / np.arctanh(_TOP) / 1.01)).astype(
-        int
-    )
+#: All cells share one null distribution, which is taken from this many, spread over the graph.
+_NULL_CELLS = 4096
+#: One in so many of those tells the stable cells' slope, which needs a sort in every permutation.
+_STABLE_STRIDE = 8
 
 
-def _reaching(counts: np.ndarray) -> np.ndarray:
-    """Return the share of a histogram in or above each bin."""
-    return np.cumsum(counts[::-1])[::-1] / counts.sum()
+@dataclass(frozen=True)
+class Drivers:
+    """Per cell: the correlation with the variable, its false discovery rate, and the fold change."""
+
+    score: np.ndarray
+    qval: np.ndarray
+    log2fc: np.ndarray
+    #: False if no majority of cells was stable, so that change is measured against all cells.
+    has_reference: bool = True
 
 
-def _correlations(
-    operator: Diffusion, measures: sparse.csr_array, design: Design, t: int, probes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's correlation, and the probes' adjusted shares (samples by probes) of norm 1."""
-    variable = design.basis[:, 0] * np.sign(design.basis[:, 0] @ design.variable[:, 0])
-    products, squares, kept = np.zeros(measures.shape[1]), np.zeros(measures.shape[1]), []
-    # Diffusion is linear, so the covariates can be taken out before it.
-    for part, shares in operator.stream(measures, t, mixing=design.adjusted(np.eye(len(design))).T):
-        products += shares @ variable[part].astype(shares.dtype)
-        squares += np.einsum("ij,ij->i", shares, shares)
-        kept.append(shares[probes].T)
-    # What is left where all samples agree is rounding.
-    norms = np.where(squares > 1e-12 * squares.mean(), np.sqrt(squares), np.inf)
-    return (products / norms).clip(-1, 1), (np.vstack(kept) / norms[probes]).astype(np.float32)
+@dataclass(frozen=True)
+class Neighborhoods:
+    """The regression of every cell's neighbourhood, and the whole columns of a few."""
+
+    fit: Regression
+    means: np.ndarray
+    products: np.ndarray
+    squares: np.ndarray
+    some: Columns
+
+    @classmethod
+    def after(
+        cls, operator: Diffusion, measures: sparse.csr_array, fit: Regression, n_steps: int, cells: np.ndarray
+    ) -> Neighborhoods:
+        """Diffuse the units' measures, a few at a time, and keep what the regression needs at `cells`."""
+        in_order = cells[np.argsort(operator.walk.position[cells])]
+        few = in_order[np.linspace(0, len(cells) - 1, min(len(cells), _NULL_CELLS)).astype(int)]
+        # Diffusion is linear, so the weights and the covariates can come before it. Row 0 is the mean.
+        mixing = np.vstack([fit.averaging, without(np.diag(fit.root), fit.nuisance)]) * len(cells)
+        direction = np.append(np.float32(0), fit.direction)
+        products, squares, kept = np.zeros(measures.shape[1]), np.zeros(measures.shape[1]), []
+        for part, block in operator.stream(measures, n_steps, mixing=mixing):
+            products += block @ direction[part]
+            kept.append(block[few].T)
+            if part.start == 0:
+                means, block = block[:, 0].copy(), block[:, 1:]
+            squares += np.einsum("ij,ij->i", block, block)
+        squares[squares < 1e-10 * squares.mean()] = 0  # where all units agree, what is left is rounding
+        some = Columns(means[few], np.vstack(kept)[1:].astype(np.float32), squares[few].astype(np.float32))
+        return cls(fit, means[cells], products[cells], squares[cells], some)
+
+    def against(self, reference: Reference, test: PermutationTest) -> Drivers:
+        """Test every cell's change against that of the stable cells."""
+        fit, stable = self.fit, reference.slopes(self.fit.direction[None]).item()
+        t = fit.t(self.products - stable * self.means, self.products, self.squares)
+        qval = test.qvalues(t, lambda bases: t_statistics(fit, self.some, reference, bases))
+        log2fc = log2_fold_changes(fit, self.products, self.means, stable)
+        return Drivers(t / np.sqrt(t**2 + fit.df_residual), qval, log2fc)
 
 
-def driver_scores(
+def driver_cells(
     operator: Diffusion,
     measures: sparse.csr_array,
-    design: Design,
-    *,
-    t: int,
-    tested: np.ndarray,
-    n_permutations: int,
-    seed: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the score and the q-value of the cells `tested`, from the samples' shares after `t` steps."""
-    rows = tested[np.argsort(operator.walk.position[tested])]
-    probes = rows[np.linspace(0, len(rows) - 1, min(len(rows), _PROBES)).astype(int)]
-    scores, shares = _correlations(operator, measures, design, t, probes)
-    scores, bins = scores[tested], _bins(scores[tested])
-
-    def histogram(bases: np.ndarray) -> np.ndarray:
-        return np.bincount(_bins(bases[:, 0].astype(np.float32) @ shares).ravel(), minlength=_BINS)[None]
-
-    null = _reaching(design.over_permutations(histogram, n_permutations, seed)[1:].sum(axis=0))
-    seen = _reaching(np.bincount(bins, minlength=_BINS))[: bins.max() + 1]
-    # As in a p-value, the observed order counts as one of the permutations.
-    rates = (n_permutations * null[: len(seen)] / seen + 1) / (n_permutations + 1)
-    return scores, np.minimum.accumulate(rates).clip(max=1)[bins]
+    fit: Regression,
+    test: PermutationTest,
+    n_steps: int,
+    stable: np.ndarray | None,
+) -> tuple[np.ndarray, Drivers]:
+    """Return the cells that the samples weigh, and their results. `stable` cells are known not to change."""
+    cells = np.flatnonzero(np.bincount(measures.indices))
+    units = test.design.averaging @ measures
+    found = Neighborhoods.after(operator, units, fit, n_steps, cells)
+    if stable is not None:
+        return cells, found.against(Reference.known(fit, units @ stable), test)
+    spaced = np.arange(len(found.some.means)) % _STABLE_STRIDE == 0
+    drivers = found.against(Reference.among(found.some, spaced), test)
+    if has_majority(drivers.log2fc, drivers.qval):
+        return cells, drivers
+    return cells, replace(
+        found.against(Reference.known(fit, np.ones(len(fit.weights))), test), has_reference=False
+    )

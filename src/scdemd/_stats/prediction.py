@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._parallel import ranges, thread_map
-from .design import pvalues
+from .permutations import pvalues
 from .prediction_features import features, views, whitening
 from .prediction_model import Learner, Linear
 from .prediction_outcomes import Categories, Quantity, probabilities

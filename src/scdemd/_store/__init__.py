@@ -1,5 +1,6 @@
 """The stored format: how results are written to an AnnData, read back, and found to be stale."""
 
+from .association import load_association, pack_association
 from .batches import describe_batches
 from .cohort import current_samples, describe_cohort, load_coordinates, original_samples
 from .diffusion import load_embedding, load_graph, load_model
@@ -22,12 +23,14 @@ __all__ = [
     "describe_batches",
     "describe_cohort",
     "load",
+    "load_association",
     "load_coordinates",
     "load_distances",
     "load_embedding",
     "load_graph",
     "load_model",
     "original_samples",
+    "pack_association",
     "pack_cohort",
     "pack_table",
     "read_cohort",

@@ -14,7 +14,7 @@ from .._inputs.samples import TINY
 from .batches import load_batches
 from .cohort import remaining_samples
 from .diffusion import load_shares
-from .reader import Cohort, Shares
+from .reader import FIGURES, Cohort, Shares
 from .results import StaleResultError, load
 from .summaries import load_summaries
 from .tables import unpack_table
@@ -76,7 +76,7 @@ class StoredDistances(Cohort):
         figures = {"n_cells": result["n_cells"][rows]}
         if self.labels is not None:
             figures["tiny"] = figures["n_cells"] < TINY
-        stored = (name for name in ("noise_floor", "mixing", "off_manifold") if name in result)
+        stored = (name for name in FIGURES if name in result)
         return figures | {name: result[name][rows] for name in stored}
 
     def near_duplicates(self, nearest: np.ndarray) -> np.ndarray | None:

@@ -15,6 +15,9 @@ from .results import results_of
 if TYPE_CHECKING:
     from anndata import AnnData
 
+#: The quality figures that a tool may store, one value per sample.
+FIGURES = "noise_floor", "mixing", "off_manifold", "relative_depth"
+
 
 @dataclass(frozen=True)
 class Shares:

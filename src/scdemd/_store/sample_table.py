@@ -17,7 +17,7 @@ from .. import _inputs
 from .._inputs.distances import read_distances
 from .._inputs.samples import ALL_DISTANCES, TINY
 from .distances import DISTANCE_TOOLS, load_distances
-from .reader import Cohort, Shares
+from .reader import FIGURES, Cohort, Shares
 from .results import TABLE, envelope, load, results_of
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class SampleTable(Cohort):
         """The quality figures. A table without our record can only have them as columns."""
         if (table := self._entry(_QUALITY)) is not None:
             return {name: np.asarray(table[name]) for name in table.columns}
-        names = {"n_cells", "noise_floor", "mixing", "off_manifold"} & set(_inputs.column_names(self.adata))
+        names = {"n_cells", *FIGURES} & set(_inputs.column_names(self.adata))
         numbers = {name: _inputs.as_numbers(self.column(name)) for name in sorted(names)}
         figures = {name: values for name, values in numbers.items() if values is not None}
         counts = figures.get("n_cells", np.zeros(1))

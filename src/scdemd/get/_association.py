@@ -4,18 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from .. import _store
 from .._docs import shared_docs
 
 if TYPE_CHECKING:
+    import pandas as pd
     from anndata import AnnData
-
-_COLUMNS = (
-    *("r2", "statistic", "pval", "pval_adj", "spread_pval", "min_pval", "permuted"),
-    *("n_samples", "n_missing", "cells_used"),
-)
 
 
 @shared_docs
@@ -24,27 +18,42 @@ def association(adata: AnnData, *, key: str = "sample_association") -> pd.DataFr
 
     Parameters
     ----------
-    {adata}
+    {cohort}
     {key}
 
     Returns
     -------
     One row per variable, with these columns:
 
-    `r2`, `statistic`
-        The share of all variance that it explains beyond the covariates, and the pseudo-F.
+    `r2`, `r2_adj`, `statistic`
+        The share of the distances' variance that it explains beyond the covariates; that share less what
+        chance explains, which is the one to compare between variables; and PERMANOVA's pseudo-F.
     `pval`, `pval_adj`
-        The permutation p-value, and its Benjamini-Hochberg adjustment over the rows.
+        The p-value of both tests together, and its Benjamini-Hochberg adjustment over the rows.
+    `broad_pval`, `local_pval`
+        The test of a difference over many cells, and of one in a single neighbourhood, such as a rare
+        population. Distances without shares get only the first.
     `spread_pval`
-        A test of unequal spread. If it is small, `pval` may reflect spread and not location.
+        A test of whether some groups are more variable. NaN if cell counts alone would tell them apart.
     `min_pval`, `permuted`
         The smallest p-value that the design and the number of permutations allow, and what was permuted.
+    `donor_key`, `covariates`
+        As used; empty for none.
     `n_samples`, `n_missing`
         The samples tested, and those left out for a missing value.
     `cells_used`
-        The share of their cells from which the p-values come: less than 1 if counts had to be matched.
+        The share of their cells behind the p-values: less than 1 if :func:`scdemd.tl.manifold_emd` had to
+        run again on matched numbers of cells.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 12)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.tl.sample_association(adata, ["condition", "age"])
+    >>> scdemd.get.association(adata)[["r2_adj", "pval_adj"]].shape
+    (2, 2)
     """
     result = _store.load(adata, key, "sample_association")
     _store.check_source(adata, result, same_samples=True)
-    table = {column: result["table"][column] for column in _COLUMNS}
-    return pd.DataFrame(table, pd.Index(result["variables"], name="variable"))
+    return _store.load_association(result)

@@ -108,8 +108,9 @@ def samples(
         sampling noise alone displaces the sample; `mixing`, near 1 if its cells have other samples'
         as neighbours as often as by chance, and 0 if never; `outlier_score`, a robust z-score of the
         distance to its five nearest; `near_duplicate`, if it is as close to another sample as two draws
-        from one; `off_manifold`, the share of cells unlike any in the reference. Where a column of yours
-        has one of these names, ours gets the prefix `scdemd_`.
+        from one; `off_manifold`, the share of cells unlike any in the reference; `relative_depth`, the
+        counts per cell over the reference's. Where a column of yours has one of these
+        names, ours gets the prefix `scdemd_`.
     `obsm["X_mds"]`
         A map by classical multidimensional scaling. The other entries of `obsm` are what the tools read.
     `obsp["sample_distances"]`

@@ -1,104 +1,84 @@
-"""Tests of whether the distances between samples go with a variable."""
+"""Tests of whether the samples go with a variable."""
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from .. import _inputs, _stats, _store
+from .. import _inputs, _stats, _store, _transport
 from .._docs import shared_docs
+from .._inputs.variables import Term
+from .._log import step
 from .._parallel import threads
-from ._diffusion_emd import diffusion_emd
-from ._manifold_emd import manifold_emd
-from ._tests import MAX_PERMUTATIONS, least_pval
+from .._store.transport import distance_options
+from ._tests import TestOptions
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from scipy import sparse
+    from anndata import AnnData
 
 
-@dataclass(frozen=True)
-class _Cohort:
-    """The distances to test, from an AnnData of cells (with `stored`) or of samples."""
-
-    ids: np.ndarray
-    labels: _inputs.Labels | None
-    distances: np.ndarray
-    #: None for samples that are weights, which have no sampling noise.
-    counts: np.ndarray | None
-    stored: _store.StoredDistances | None
-
-
-def _read_cohort(adata: AnnData, key: str) -> _Cohort:
-    if _inputs.is_of_samples(adata):
-        _inputs.lookup(_inputs.ALL_DISTANCES, adata.obsp, "adata.obsp", "Run scdemd.tl.diffusion_emd first.")
-        ids, counts = np.arange(adata.n_obs), adata.obs["n_cells"].to_numpy() if "tiny" in adata.obs else None
-        return _Cohort(ids, _inputs.Labels(ids, ids), adata.obsp[_inputs.ALL_DISTANCES], counts, None)
-    stored = _store.load_distances(adata, key, whole=True)
-    return _Cohort(stored.ids, stored.labels, stored.square(), stored.result["n_cells"][stored.rows], stored)
+def _matched_distances(
+    cohort: _store.StoredDistances, rows: np.ndarray, test: _stats.PermutationTest
+) -> tuple[np.ndarray, float]:
+    """Solve the transport again between subsamples of matched sizes. Also return the share of cells drawn."""
+    result, rng = cohort.result, np.random.default_rng(test.seed)
+    samples = _store.current_samples(cohort.adata, result).subset(cohort.ids[rows])
+    drawn = _stats.subsample(
+        samples.measures, _stats.matched_counts(test.design, samples.sizes, test.seed), rng
+    )
+    cells = np.bincount(drawn.indices, minlength=drawn.shape[1]) > 0
+    _store.load_coordinates(cohort.adata, result)  # refuses if they have changed
+    params = result["params"]
+    x = _inputs.read_coordinates(
+        cohort.adata, params["use_rep"], params.get("n_pcs"), cells, params.get("mask_var")
+    )
+    distances = _transport.compare_samples(x.values, drawn[:, cells], distance_options(params), rng)[1]
+    return distances, drawn.nnz / samples.measures.nnz
 
 
-def _distances_again(
-    adata: AnnData, result: _store.Result, measures: sparse.csr_array, rng: np.random.Generator
-) -> np.ndarray:
-    """Run the tool that wrote `result` again, on subsamples."""
-    params: dict[str, Any] = {**result["params"], "sample_key": None, "weights_key": "weights"}
-    fields: dict[str, Any]
-    if "neighbors_key" in params:
-        params["neighbors_key"], fields = "graph", {"obsp": {"graph": _store.load_graph(adata, result)}}
-    else:
-        # A new graph, since in the old one the cells of a large sample have more of their own as neighbours.
-        cells = np.sort(measures.indices)
-        measures, fields = measures[:, cells], {"X": _store.load_coordinates(adata, result)[cells]}
-        params["use_rep"] = "X"
-    drawn = AnnData(obs=pd.DataFrame(index=np.arange(measures.shape[1]).astype(str)), **fields)
-    drawn.obsm["weights"] = measures.T.tocsr()
-    tool = diffusion_emd if result["tool"] == "diffusion_emd" else manifold_emd
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the first run has given them
-        tool(drawn, **params, rng=rng, key_added="matched")
-    return drawn.uns["matched"]["distances"]
+def _given_counts(variable: _inputs.Variable, counts: np.ndarray) -> _inputs.Variable:
+    """Add the cell counts to the covariates."""
+    terms = [Term("the number of cells", column, None) for column in _stats.count_covariates(counts).T]
+    return replace(variable, covariates=[*variable.covariates, *terms])
 
 
 def _test(
-    adata: AnnData,
-    cohort: _Cohort,
-    name: str,
-    rows: np.ndarray,
-    design: _stats.Design,
-    n_permutations: int,
-    seed: int,
+    cohort: _store.Cohort, distances: np.ndarray, variable: _inputs.Variable, options: TestOptions
 ) -> dict[str, Any]:
     """Return one row of the table."""
-    distances, used = cohort.distances[np.ix_(rows, rows)], 1.0
-    r2, statistic = _stats.effect(distances, design)
-    if cohort.counts is not None and _stats.goes_with_counts(design, cohort.counts[rows], seed):
-        if cohort.stored is None:
-            raise ValueError(
-                f"{name!r} goes with the samples' cell counts, so a valid test needs their cells. Put the "
-                "column in the AnnData of cells, and pass that."
-            )
-        samples = _store.current_samples(adata, cohort.stored.result).subset(cohort.ids[rows])
-        counts = _stats.matched_counts(design, samples.sizes, seed)
-        drawn = _stats.subsample(samples.measures, counts, rng := np.random.default_rng(seed))
-        distances, used = (
-            _distances_again(adata, cohort.stored.result, drawn, rng),
-            drawn.nnz / samples.measures.nnz,
+    rows, test = options.test(variable)
+    distances, shares, counts, used = distances[np.ix_(rows, rows)], cohort.shares, cohort.counts, 1.0
+    inner = _stats.gower(distances)
+    effect, noise = _stats.effect(inner, test.design), None
+    if counts is not None and _stats.goes_with_counts(test.design, counts[rows], test.seed):
+        if shares is not None:
+            noise = _stats.count_covariates(counts[rows])
+        elif isinstance(cohort, _store.StoredDistances) and cohort.result["tool"] == "manifold_emd":
+            distances, used = _matched_distances(cohort, rows, test)
+            inner = _stats.gower(distances)
+        else:
+            test = options.test(variable := _given_counts(variable, counts))[1]
+    if shares is None:
+        pvalues = _stats.distances_pvalues(inner, test)
+    else:
+        sizes = np.ones(len(rows)) if counts is None else counts[rows]
+        pvalues = _stats.shares_pvalues(
+            [values[rows] for values in shares.by_scale()], inner, sizes, test, noise
         )
-    pval, spread_pval = _stats.permanova(distances, design, n_permutations, seed)
     return {
-        "r2": r2,
-        "statistic": statistic,
-        "pval": pval,
-        "spread_pval": spread_pval,
-        "min_pval": least_pval(name, design, n_permutations, seed),
-        "permuted": design.scheme,
-        "n_samples": len(design),
+        **asdict(effect),
+        **asdict(pvalues),
+        "spread_pval": np.maximum(_stats.spread_pval(inner, test, noise), test.least_pval),
+        "min_pval": test.least_pval,
+        "permuted": test.design.scheme,
+        "donor_key": variable.donor_key or "",
+        "covariates": ", ".join(variable.adjusted_for),
+        "n_samples": len(rows),
         "n_missing": len(cohort.ids) - len(rows),
         "cells_used": used,
     }
@@ -119,18 +99,19 @@ def sample_association(
     key_added: str = "sample_association",
     copy: bool = False,
 ) -> AnnData | None:
-    """Test whether the distances between samples go with each variable (PERMANOVA).
+    """Test whether the samples differ with each variable: broadly, or in one small population.
 
-    Samples are permuted, never cells. If cell counts go with a variable, its p-values come from
-    distances between subsamples of matched sizes, which are computed here.
+    Samples or donors are permuted, never cells. The test allows for groups that differ in their numbers of
+    cells or in their spread. If the distances were computed on coordinates from
+    :func:`scdemd.tl.manifold_ot_adapt`, its batch is a covariate.
 
     Parameters
     ----------
-    adata
-        Annotated cells, or what :func:`scdemd.get.samples` returned.
+    {cohort}
     variables
-        Columns of `obs` with one value per sample: categories, or numbers for a quantity. Each is
-        tested on its own, without the samples that lack a value.
+        Columns of `obs` with one value per sample: categories, or numbers for a quantity. `"a:b"` is the
+        interaction of two, beyond their own effects. Each is tested on its own, without the samples that
+        lack a value.
     {covariates}
     {donor_key}
     {event_key}
@@ -147,37 +128,36 @@ def sample_association(
 
     `uns[key_added]`
         The table that :func:`scdemd.get.association` returns.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(3000, 16, n_types=4, effect=2)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.tl.sample_association(adata, "condition", covariates="age")
+    >>> bool(scdemd.get.association(adata).loc["condition", "pval"] < 0.01)
+    True
     """
-    from scipy.stats import false_discovery_control
-
     _store.check_target(adata, key_added, "sample_association", copy=copy)
-    _inputs.check_count("n_permutations", n_permutations, 1, MAX_PERMUTATIONS)
-    _inputs.check_n_jobs(n_jobs)
-    names, adjust_for = _inputs.as_names("variables", variables), _inputs.as_names("covariates", covariates)
-    if not names:
+    options = TestOptions.read(covariates, donor_key, event_key, n_permutations, n_jobs, rng)
+    if not (names := _inputs.as_names("variables", variables)):
         raise ValueError("`variables` is empty. Name one or more columns of adata.obs.")
-    cohort = _read_cohort(adata, key)
-    samples = _store.read_cohort(adata, key, whole=True)
-    designs = {
-        name: _inputs.build_design(_inputs.read_variable(samples, name, covariates, donor_key, event_key))
-        for name in names
-    }
-
-    seed = int(_inputs.read_rng(rng).integers(2**63))
-    with threads(n_jobs):
-        table = pd.DataFrame(
-            [_test(adata, cohort, name, *designs[name], n_permutations, seed) for name in names]
+    if event_key is not None and len(names) > 1:
+        raise ValueError(
+            "`event_key` belongs to one time. Test that in a call of its own, with a `key_added`."
         )
-    table["pval_adj"] = false_discovery_control(table["pval"])
-    values = {
-        "variables": np.array(names, object),
-        "table": {column: table[column].to_numpy() for column in table},
-        "source": cohort.stored and cohort.stored.signature(),
-    }
+    cohort = _store.read_cohort(adata, key, whole=True)
+    distances, asked = cohort.square(), [options.variable(cohort, name) for name in names]
+
+    with threads(n_jobs), step("testing the samples"):
+        table = pd.DataFrame([_test(cohort, distances, variable, options) for variable in asked], names)
+    table["pval_adj"] = _stats.benjamini_hochberg(table["pval"].to_numpy())
     params = {
-        "key": key,
-        "covariates": adjust_for or None,
-        "donor_key": donor_key,
+        "key": cohort.key,
+        "covariates": _inputs.as_names("covariates", covariates) or None,
+        "donor_key": next(filter(None, table["donor_key"]), None),
+        "event_key": event_key,
         "n_permutations": n_permutations,
     }
+    values = {**_store.pack_association(table), "source": cohort.signature()}
     return _store.save(adata, key_added, "sample_association", params, values, copy=copy)

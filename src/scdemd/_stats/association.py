@@ -1,0 +1,85 @@
+"""Whether samples go with a variable: broadly, or in one neighbourhood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .broad import BroadStatistic, by_counts, over_scales
+from .permutations import every_pvalue, pvalues
+from .regression import Regression, squared_norms
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .permutations import PermutationTest
+
+#: The shares of the error rate that go to the local test and to the distances. A rare population, or a
+#: likeness beyond the shares' reach, stands out by far if it can be seen at all, so they need little.
+_LOCAL, _DISTANCES = 0.2, 0.2
+
+
+@dataclass(frozen=True)
+class Pvalues:
+    """The p-values of the broad test, the local test, and both together."""
+
+    pval: float
+    broad_pval: float
+    local_pval: float
+
+
+def _local(fit: Regression, values: np.ndarray, test: PermutationTest) -> np.ndarray:
+    """Return, per permutation, the largest share of any column's variance that the variable explains."""
+    residuals = fit.residuals(values)
+    squares = squared_norms(residuals)
+    residuals *= np.where(squares > 0, squares, np.inf) ** -0.5
+    return test.run(
+        lambda bases: np.square(np.tensordot(fit.bases(bases), residuals, 1)).sum(axis=1).max(axis=1)
+    )
+
+
+def _of_distances(inner: np.ndarray, fit: Regression, test: PermutationTest) -> np.ndarray:
+    """Return, per permutation, the broad statistic of the inner products that distances imply."""
+    return test.run(BroadStatistic.of(fit, [fit.root * test.pool(test.pool(inner).T) * fit.root[:, None]]))[
+        :, 0
+    ]
+
+
+def _either(pvals: np.ndarray, shares: np.ndarray) -> float:
+    """Compare the least weighted p-value with its own permutations, which costs less power than a bound."""
+    return float(pvalues(-np.log(pvals / shares[:, None]).min(axis=0)))
+
+
+def shares_pvalues(
+    by_scale: Sequence[np.ndarray],
+    inner: np.ndarray,
+    counts: np.ndarray,
+    test: PermutationTest,
+    noise: np.ndarray | None = None,
+) -> Pvalues:
+    """Test the shares of samples with these numbers of cells, and the inner products of their distances.
+
+    Samples that share no neighbourhood, as tumours often do, are related by their distances alone. Those
+    are biased by cell counts, so they are adjusted for any `noise` that goes with the variable.
+    """
+    scales, counts = [test.pool(values) for values in by_scale], test.pool_counts(counts)
+    fit = by_counts(test.units, counts)
+    products = [residuals @ residuals.T for residuals in map(fit.residuals, scales)]
+    broad = over_scales(test.run(BroadStatistic.of(fit, products)))
+    given = test.units if noise is None else test.units.given(test.pool(noise))
+    is_free = given.basis.shape[1] and given.df_residual > 0
+    far = _of_distances(inner, by_counts(given, counts), test) if is_free else np.zeros(len(broad))
+    local = [_local(Regression.by_scatter(test.units, values, counts), values, test) for values in scales]
+    pvals = np.array([every_pvalue(own) for own in (broad, far, np.max(local, axis=0))])
+    shares = np.array([1 - _DISTANCES - _LOCAL, _DISTANCES, _LOCAL])
+    found = _either(pvals, shares), _either(pvals[:2], shares[:2]), pvals[2, 0]
+    return Pvalues(*(max(float(pval), test.least_pval) for pval in found))
+
+
+def distances_pvalues(inner: np.ndarray, test: PermutationTest) -> Pvalues:
+    """Test the inner products that distances imply, which allows no local test."""
+    statistics = _of_distances(inner, Regression(test.units, np.ones(len(test.units))), test)
+    pval = max(float(pvalues(statistics)), test.least_pval)
+    return Pvalues(pval, pval, np.nan)

@@ -1,0 +1,98 @@
+"""Which genes go with a variable, from each sample's mean expression within a cell type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from .._parallel import kernel, thread_map
+from .cell_types import MIN_CELLS, usable_counts
+from .regression import Regression, squared_norms
+
+if TYPE_CHECKING:
+    from .permutations import PermutationTest
+
+#: A gene is tested in a type if at least this many samples express it there.
+_MIN_EXPRESSING = 3
+#: The samples' weights come from this many genes, the most widely expressed: a rare one is mostly zeros,
+#: whatever the number of cells.
+_WEIGHTING_GENES = 512
+#: All genes share one null distribution, which is taken from about this many, spread over all types.
+_NULL_GENES = 16384
+
+
+@kernel
+def _add_rows(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, sums: np.ndarray
+) -> None:
+    for row, group in enumerate(groups):
+        if group >= 0:
+            total = sums[group]
+            for entry in range(indptr[row], indptr[row + 1]):
+                total[indices[entry]] += data[entry]
+
+
+def add_by_group(block: np.ndarray | sparse.csr_array, groups: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row of a block to its group's row of `sums`. Rows of group -1 are left out."""
+    if isinstance(block, np.ndarray):
+        rows = np.flatnonzero(groups >= 0)
+        present, at = np.unique(groups[rows], return_inverse=True)
+        members = sparse.csr_array((np.ones(len(rows), np.float32), (at, rows)), (len(present), len(groups)))
+        sums[present] += members @ block
+    else:
+        _add_rows(block.data.astype(np.float32, copy=False), block.indices, block.indptr, groups, sums)
+
+
+@dataclass(frozen=True)
+class GeneTests:
+    """Types by genes: the change in mean expression, its t-statistic and its false discovery rate."""
+
+    effect: np.ndarray
+    score: np.ndarray
+    qval: np.ndarray
+
+
+def gene_tests(means: np.ndarray, counts: np.ndarray, test: PermutationTest) -> GeneTests:
+    """Test `means` (types by samples by genes) of `counts` cells (types by samples). NaN is untested."""
+    effect, score, qval = np.full((3, len(means), means.shape[2]), np.nan, np.float32)
+    stride = effect.size // _NULL_GENES + 1
+
+    def regress(kind: int) -> tuple[Regression, np.ndarray, np.ndarray] | None:
+        if (pooled := usable_counts(counts[kind], test)) is None:
+            return None
+        present = counts[kind] >= MIN_CELLS
+        # After scaling, "not expressed" is a gene's lowest value and no longer zero.
+        own = means[kind][present]
+        low, high = own.min(axis=0), own.max(axis=0)
+        rounding = 1e-4 * np.maximum(np.abs(low), np.abs(high))
+        expressing = np.count_nonzero(own > low + rounding, axis=0)
+        genes = np.flatnonzero(expressing >= min(_MIN_EXPRESSING, len(own) // 2))
+        if not len(genes):
+            return None
+        values = test.pool(means[kind][:, genes], present)
+        widest = np.argsort(-expressing[genes], kind="stable")[:_WEIGHTING_GENES]
+        fit = Regression.by_scatter(test.units, values[:, widest], pooled)
+        residuals = fit.residuals(values)
+        residuals /= (scale := (high - low)[genes])
+        products, squares = fit.direction @ residuals, squared_norms(residuals)
+        effect[kind, genes], score[kind, genes] = (
+            products * scale / fit.unit,
+            fit.t(products, products, squares),
+        )
+        return fit, residuals[:, kind % stride :: stride].copy(), squares[kind % stride :: stride]
+
+    fits = [fit for fit in thread_map(regress, range(len(means))) if fit]
+
+    def null(bases: np.ndarray) -> np.ndarray:
+        products = [fit.bases(bases)[:, 0] @ residuals for fit, residuals, _ in fits]
+        return np.hstack(
+            [fit.t(own, own, squares) for (fit, _, squares), own in zip(fits, products, strict=True)]
+        )
+
+    if fits:
+        tested = ~np.isnan(score)
+        qval[tested] = test.qvalues(score[tested], null)
+    return GeneTests(effect, score, qval)
