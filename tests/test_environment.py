@@ -32,13 +32,14 @@ print(round(compiled(1.0, 1.0, 1.0)[0]), compiled.stats.cache_path)
     assert printed(script) == ["1", "None"]
 
 
-def test_counting_threads_leaves_multiprocessing_alone_and_follows_numba():
+def test_threads_and_bars_leave_multiprocessing_alone_and_follow_numba():
     script = """
 import os
 os.environ["NUMBA_NUM_THREADS"] = "3"
 import multiprocessing, numba
-from scdemd._parallel import n_threads
+from scdemd._parallel import n_threads, thread_map
 print(n_threads())
+thread_map(abs, range(9), progress="work")
 multiprocessing.set_start_method("spawn")
 numba.set_num_threads(2)
 print(n_threads())
@@ -58,7 +59,7 @@ def test_progress_bars_obey_scanpy(monkeypatch, verbosity, shown):
     import scanpy as sc
 
     before, results = sc.settings.verbosity, iter([])
-    monkeypatch.setattr("tqdm.tqdm", lambda *args, **options: "bar")
+    monkeypatch.setattr("scdemd._parallel._bar", lambda: lambda *args, **options: "bar")
     sc.settings.verbosity = verbosity
     try:
         assert _with_progress(results, 0, "work") == ("bar" if shown else results)

@@ -77,12 +77,22 @@ def ranges(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
+@cache
+def _bar() -> Callable[..., Any]:
+    """Return tqdm without its thread, and without the lock that would fix multiprocessing's start method."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0
+
+    Bar.set_lock(threading.RLock())
+    return Bar
+
+
 def _with_progress(results: Iterable[Out], total: int, progress: str | None) -> Iterable[Out]:
     if progress is None or is_quiet():
         return results
-    from tqdm import tqdm
-
-    return tqdm(results, total=total, desc=progress, delay=3, mininterval=1, leave=False)
+    return _bar()(results, total=total, desc=progress, delay=3, mininterval=1, leave=False)
 
 
 @lru_cache(maxsize=16)
