@@ -112,10 +112,7 @@ def test_identical_cells_and_duplicate_names(cohort):
     cohort.obsm["X_pca"][::4] = cohort.obsm["X_pca"][0]
     cohort.obs.index = ["cell"] * cohort.n_obs
     np.testing.assert_allclose(demd(cohort, debias=False, exact=True), stored_demd(cohort), rtol=1e-3)
-    found, truth = np.asarray(demd(cohort, debias=False)), stored_demd(cohort)
-    errors = np.abs(found[truth > 0] / truth[truth > 0] - 1)
-    assert np.median(errors) <= 0.03
-    assert errors.max() <= 0.1
+    np.testing.assert_allclose(demd(cohort, debias=False), stored_demd(cohort), rtol=0.03)
 
 
 @pytest.mark.parametrize("sizes", [[1, 300, 300], [2, 2, 40, 20_000], [5, 5], [1, 1], [1, 2, 3, 4]])
@@ -238,6 +235,30 @@ def test_containers(cohort, embedded, clean, tmp_path, how, computed):
     np.testing.assert_array_equal(adata.obs["driver_cells_qval"], embedded.obs["driver_cells_qval"])
     if how == "backed":
         adata.file.close()
+
+
+def test_a_second_run_on_a_lazy_anndata(embedded, tmp_path):
+    embedded.write_zarr(tmp_path / "cells.zarr")
+    adata = ad.experimental.read_lazy(tmp_path / "cells.zarr")
+    for variable in ("age", "condition"):
+        for one in (adata, embedded):
+            scdemd.tl.driver_cells(one, variable)
+    assert set(adata.obs.columns) == set(embedded.obs.columns)
+    np.testing.assert_array_equal(adata.obs["driver_cells_qval"], embedded.obs["driver_cells_qval"])
+
+
+def test_later_steps_read_the_markers_that_were_chosen(cohort, clean, tmp_path):
+    markers = [f"CD{at}" for at in range(8)]
+    x = np.column_stack([np.arange(1800, dtype=np.float32), cohort.obsm["X_pca"]])
+    adata = ad.AnnData(x, cohort.obs, pd.DataFrame(index=["Time", *markers]))
+    refused(adata, ValueError, "'Time'.*mask_var", "sample")
+    np.testing.assert_array_equal(demd(adata, mask_var=markers), clean)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    adata = ad.read_h5ad(tmp_path / "cells.h5ad")
+    adata.X[:, 0] = np.nan
+    query = adata[adata.obs["sample"] == "S03", ::-1].copy()
+    scdemd.tl.project_samples(query, adata, "sample")
+    assert scdemd.get.distances(query, key="projected_samples").loc["S03"].idxmin() == "S03"
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -81,7 +81,7 @@ def column_labels(adata: AnnData, key: str, width: int) -> np.ndarray:
 
 def _leave_out(names: np.ndarray, where: str) -> str:
     if where != "adata.X":
-        return "Drop such columns, or compute the coordinates without their cause"
+        return "Compute the coordinates again without the features behind this"
     return f"Choose the markers with `mask_var`, such as mask_var=~adata.var_names.isin({names[:8].tolist()})"
 
 
@@ -109,7 +109,7 @@ def check_finite(x: np.ndarray, where: str, names: np.ndarray | None = None) -> 
     cure = f"{_leave_out(names[columns], where)}."
     if n_bad < _POPULATION:
         cure = "Remove those cells or fill them in."
-    elif not np.isinf(x).any():
+    elif where == "adata.X" and np.isnan(x).any():
         cure = f"That happens when samples with different panels are joined. {cure}"
     raise ValueError(f"{cause}, in the columns {quoted(names[columns])}. {cure}")
 
@@ -153,7 +153,7 @@ def _check_dominant_columns(offsets: np.ndarray, where: str, names: np.ndarray) 
     if not dominant[: len(order) // 2].any():
         return
     found = names[: dominant.argmax() + 1]
-    cure = f"{_leave_out(found, where)}, or bring all columns to one scale, as with arcsinh or sc.pp.scale."
+    cure = f"{_leave_out(found, where)}, or bring all features to one scale, as with arcsinh or sc.pp.scale."
     if len(found) == 1:
         raise ValueError(
             f"Column {found[0]!r} of {where} holds nearly all the variance, and would decide the distances "
