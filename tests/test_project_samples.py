@@ -126,8 +126,12 @@ def test_two_pcas_are_not_one_space(genes):
     query, reference = split(genes)
     fitted(reference)
     sc.pp.pca(query, 8)
-    with pytest.raises(ValueError, match="two PCAs with different loadings"):
-        projected(query, reference, use_rep="X_pca")
+    changed, renamed = query.copy(), query[:, 1:].copy()
+    changed.X, renamed.var_names = changed.X.expm1(), "ENSG" + renamed.var_names
+    for new in (query, changed, renamed, query[::2].copy()):
+        for old in (reference, reference[:, :0].copy()):
+            with pytest.raises(ValueError, match="two PCAs with different loadings"):
+                projected(new, old, use_rep="X_pca")
     # As after sc.tl.ingest: the coordinates are the reference's, and the query's own loadings are left over.
     query.obsm["X_pca"] = (query.X.toarray() - reference.X.toarray().mean(axis=0)) @ reference.varm["PCs"]
     np.testing.assert_allclose(projected(query, reference, use_rep="X_pca"), projected(query, reference))
@@ -201,6 +205,20 @@ def test_new_batches_are_adapted_to_an_adapted_reference(adapted, batch_key):
     np.testing.assert_array_equal(reference.obsm["X_manifold_ot"], before)
     with pytest.warns(UserWarning, match="off the reference's manifold"):
         projected(query, reference, use_rep="X_manifold_ot")
+
+
+def test_raw_counts_reach_an_adapted_pca_without_the_references_genes():
+    counts = simulated_counts()
+    counts.obs["batch"] = np.arange(counts.n_obs) % 2
+    reference = normalized(counts, 1e4)
+    sc.pp.pca(reference, 10)
+    scdemd.tl.manifold_ot_adapt(reference, "batch", n_pcs=8)
+    scdemd.tl.diffusion_emd(reference, "sample", use_rep="X_manifold_ot")
+    found = projected(counts, reference[:, :0].copy())
+    assert list(found.idxmin(axis=1)) == list(found.index)
+    np.testing.assert_allclose(
+        projected(reference.copy(), reference, use_rep="X_pca"), found, rtol=0.1, atol=0.05
+    )
 
 
 def test_batches_must_be_known_and_of_some_size(adapted):

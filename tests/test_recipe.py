@@ -157,7 +157,7 @@ def test_z_scores_of_values_that_are_lost(cohort):
     assert error(new(scaled(plain.copy())), reference) < 0.01
     with pytest.warns(UserWarning, match="z-scored by its own"):
         found = placed(plain, stored_recipe(reference)).coordinates
-    assert np.linalg.norm(found - reference.obsm["X_pca"]) < 0.15 * np.linalg.norm(found)
+    assert np.linalg.norm(found - reference.obsm["X_pca"]) < 0.01 * np.linalg.norm(found)
 
 
 @pytest.mark.parametrize(("query_depth", "reference_depth"), [(0.25, 1), (1, 0.25)])

@@ -114,7 +114,12 @@ def _own_z_scores(matrix: QueryMatrix) -> Scaling:
         "by its own. This removes what all new samples have in common. To keep it, scale the reference "
         "with sc.pp.scale, once."
     )
-    return Scaling.of(x.mean(axis=0), np.where(x.std(axis=0) > 0, x.std(axis=0), 1))
+    sums, squares, n = np.zeros(x.shape[1]), np.zeros(x.shape[1]), matrix.matrix.shape[0]
+    for _, rows in matrix.chunks():
+        values = rows[:, matrix.columns].astype(float)
+        sums, squares = sums + values.sum(axis=0), squares + (values**2).sum(axis=0)
+    spread = np.sqrt((squares / n - (sums / n) ** 2).clip(0))
+    return Scaling.of(sums / n, np.where(spread > ZERO, spread, 1))
 
 
 def _from_values(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from .._parallel import ranges
-from .coordinates import in_memory
+from .coordinates import dense, in_memory
 from .messages import quoted, warn
-from .recipe import NoRecipeError, Space, expression_matrix, find_loadings, tell_recipe
+from .recipe import NoRecipeError, Space, expression_matrix, named_loadings, tell_recipe
 from .recipe_counts import MAX_LOGARITHM, Form, Matrix, to_array
 from .recipe_matrix import Preparation, choose_cells, read_rows, tell_preparation
 
@@ -32,6 +32,8 @@ _SAME_LOADINGS = 0.01
 _EXPECTED_CELLS = 20
 #: Patients do lack a few genes, such as a sex's: up to 1% of the loadings. More were never measured.
 _MAX_SILENT = 0.03
+#: On the very cells that it was fitted to, a PCA's components have no larger cosines.
+_ORTHOGONAL = 0.01
 #: Values read at a time.
 _CHUNK = 2**23
 
@@ -161,22 +163,40 @@ def match_query(query: AnnData, samples: Samples, recipe: Recipe) -> QueryMatrix
     return QueryMatrix(matrix, own, x, present, found[present], recipe.features[present])
 
 
-def check_same_pca(query: AnnData, samples: Samples, reference: AnnData, key: str) -> None:
-    """Refuse coordinates at `obsm[key]` that each object has from a PCA of its own."""
-    new, old = find_loadings(query, key), find_loadings(reference, key)
-    if new is None or old is None:
+def _same_loadings(new: pd.DataFrame, old: pd.DataFrame) -> bool:
+    """Compare loadings on the genes that both have, or by position if they share no name."""
+    width = min(new.shape[1], old.shape[1])
+    if new.index.isin(old.index).any():
+        new, old = (each[~each.index.duplicated()] for each in (new, old))
+        new, old = new.align(old, join="inner", axis=0)
+    a, b = new.to_numpy()[:, :width], old.to_numpy()[:, :width]
+    return len(a) == len(b) and bool(np.linalg.norm(a - b) <= _SAME_LOADINGS * np.linalg.norm(b))
+
+
+def _is_own_pca(query: AnnData, samples: Samples, key: str) -> bool:
+    """Tell whether `obsm[key]` comes from the query's loadings. After `sc.tl.ingest` they are left over."""
+    scores = dense(query.obsm[key], key)
+    products = scores.T.astype(float) @ scores
+    lengths = np.sqrt(np.diag(products))
+    if query.X is None or (np.abs(np.triu(products, 1)) <= _ORTHOGONAL * np.outer(lengths, lengths)).all():
+        return True
+    try:
+        tell_recipe(query, samples, Space(key), thorough=False)
+    except NoRecipeError:
+        return False
+    return True
+
+
+def check_same_pca(query: AnnData, samples: Samples, key: str, loadings: pd.DataFrame | None) -> None:
+    """Refuse coordinates at `obsm[key]` from a PCA of the query's own. `loadings` are the reference's."""
+    own = named_loadings(query, key)
+    if (
+        own is None
+        or loadings is None
+        or _same_loadings(own, loadings)
+        or not _is_own_pca(query, samples, key)
+    ):
         return
-    width, first = min(new.shape[1], old.shape[1]), ~reference.var_names.duplicated()
-    found = reference.var_names[first].get_indexer(query.var_names)
-    found[query.var_names.duplicated()] = -1
-    new, old = new[found >= 0, :width], old[first][found[found >= 0], :width]
-    if np.linalg.norm(new - old) <= _SAME_LOADINGS * np.linalg.norm(old):
-        return
-    if query.X is not None:
-        try:
-            tell_recipe(query, samples, Space(key), thorough=False)
-        except NoRecipeError:  # its loadings are left over, as after sc.tl.ingest replaced the coordinates
-            return
     raise ValueError(
         f"obsm[{key!r}] comes from two PCAs with different loadings, one of the query and one of the "
         "reference, so it is not one space. Leave out `use_rep`: the query's genes then go through the "

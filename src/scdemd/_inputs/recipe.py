@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from .coordinates import dense, is_pca
 from .recipe_counts import Matrix, Scaling, common_total, expression, find_limit, nonzeros, to_array
@@ -109,7 +110,7 @@ class _Pca:
         return float(errors.std(axis=0).sum() / (self.scores.std(axis=0).sum() + 1e-30))
 
 
-def find_loadings(adata: AnnData, key: str) -> np.ndarray | None:
+def _find_loadings(adata: AnnData, key: str) -> np.ndarray | None:
     """Return the loadings, features by components, that belong to `obsm[key]`."""
     names = [
         key,
@@ -118,6 +119,12 @@ def find_loadings(adata: AnnData, key: str) -> np.ndarray | None:
     ]
     name = next((name for name in names if name in adata.varm), None)
     return None if name is None else np.nan_to_num(dense(adata.varm[name], f"varm[{name!r}]"))
+
+
+def named_loadings(adata: AnnData, key: str) -> pd.DataFrame | None:
+    """Return those loadings under their features' names."""
+    loadings = _find_loadings(adata, key)
+    return None if loadings is None else pd.DataFrame(loadings, adata.var_names)
 
 
 def _pca_layer(adata: AnnData, key: str) -> str | None:
@@ -171,7 +178,7 @@ def _tell_normalization(
 def _find_matrix(adata: AnnData, key: str, *, thorough: bool) -> tuple[Any, np.ndarray | None]:
     """Return the matrix from which the coordinates at `key` were computed, and the loadings."""
     matrix = expression_matrix(adata, _pca_layer(adata, key))
-    loadings = None if key == "X" else find_loadings(adata, key)
+    loadings = None if key == "X" else _find_loadings(adata, key)
     if key != "X" and (loadings is None or loadings.shape[1] < adata.obsm[key].shape[1]):
         raise NoRecipeError(
             f"The reference was compared in obsm[{key!r}], and has no loadings (varm['PCs']) that lead from "

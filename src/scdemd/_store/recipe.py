@@ -6,10 +6,19 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._inputs.query_matrix import SHARED_SPACE
-from .._inputs.recipe import Examples, NoRecipeError, Normalization, Recipe, Space, tell_recipe
+from .._inputs.recipe import (
+    Examples,
+    NoRecipeError,
+    Normalization,
+    Recipe,
+    Space,
+    named_loadings,
+    tell_recipe,
+)
 from .._inputs.recipe_counts import Form, Scaling
 from .._inputs.recipe_matrix import Preparation
 from .cohort import load_coordinates
@@ -113,6 +122,14 @@ def describe_recipe(adata: AnnData, samples: Samples, params: Mapping[str, Any])
             return {"recipe": {"leads_to": space.key, **_pack(recipe)}}
     except Exception as error:
         return {"recipe": {"reason": str(error)}}
+
+
+def load_loadings(adata: AnnData, result: Result, key: str) -> pd.DataFrame | None:
+    """Return the loadings of a reference's `obsm[key]`, from the recipe if it has shed its genes."""
+    stored, loadings = result.get("recipe", {}), named_loadings(adata, key)
+    if loadings is None and stored.get("leads_to") == key:
+        return pd.DataFrame(stored["loadings"], stored["features"])
+    return loadings
 
 
 def load_recipe(adata: AnnData, result: Result, samples: Samples, space: Space) -> Recipe:

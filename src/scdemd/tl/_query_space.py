@@ -16,7 +16,7 @@ from .._inputs.recipe import Space
 from .._inputs.samples import TINY
 from .._log import step
 from .._store.projection import load_reference
-from .._store.recipe import before_adaptation, find_adaptation, load_recipe, space_of
+from .._store.recipe import before_adaptation, find_adaptation, load_loadings, load_recipe, space_of
 from .._store.summaries import describe_summaries, load_summaries
 from .._store.transport import adapt_options
 
@@ -106,7 +106,7 @@ def share_space(
             recipe = load_recipe(source.adata, source.result, source.samples, start)
             cells, where = in_reference_space(query, samples, recipe, rng), "query.X"
     else:
-        check_same_pca(query, samples, source.adata, use_rep)
+        check_same_pca(query, samples, use_rep, load_loadings(source.adata, source.result, use_rep))
         cells = NewCells(raw_coordinates(query, use_rep, None)[0][:, : start.n_pcs])
         where = f"query.obsm[{use_rep!r}]"
     if cells.coordinates.shape[1] != len(old.centre):
