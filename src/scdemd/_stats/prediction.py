@@ -25,7 +25,7 @@ Folds = list[tuple[np.ndarray, np.ndarray]]
 OURS = "scdemd"
 #: The views behind each row of the scores.
 _MODELS = {
-    OURS: ("shares", "populations", "distances", "composition", "quantiles", "covariances"),
+    OURS: ("shares", "populations", "distances", "quantiles", "covariances"),
     "pseudobulk": ("means",),
     "composition": ("composition",),
     "quantiles": ("quantiles",),

@@ -22,6 +22,8 @@ _PENALTIES = np.logspace(-2, 2, 13)
 #: The power of a view's marginal likelihood in its weight. The views err differently, so their mean
 #: beats the single likeliest; but one that stands out, as for a rare population, must take over.
 _VIEW_TEMPERING = 0.15
+#: Three views come from the graph and err alike, so the two that do not start with twice the weight.
+_PRIOR_VOTES = {"quantiles": 2, "covariances": 2}
 #: A root share that varies less than this between samples is mostly noise, and is not scaled up.
 _SHARE_FLOOR = 0.05
 #: Small enough to leave no trace of a covariate, and large enough for a category that a fold lacks.
@@ -101,7 +103,8 @@ class Learner:
             for name, view in self.views.items()
         }
         weights, intercept = {}, np.zeros(y.shape[1])
-        votes = softmax([_VIEW_TEMPERING * fit[1] for fit in fits.values()], axis=0) if fits else []
+        odds = [np.log(_PRIOR_VOTES.get(name, 1)) + _VIEW_TEMPERING * fit[1] for name, fit in fits.items()]
+        votes = softmax(odds, axis=0) if odds else []
         for (name, (own, _)), vote in zip(fits.items(), votes, strict=True):
             weights[name] = own * (vote * lengths).astype(own.dtype)
             intercept -= parts[name][1] @ weights[name]
