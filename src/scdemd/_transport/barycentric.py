@@ -59,4 +59,4 @@ def adapt_barycentrically(
         return thinned((share * source.mass)[:, None] * rows)
 
     plans = thread_map(move, range(batches.shape[0]), progress="batches")
-    return Adaptation(displacement, matched, space.coords, landmarks, plans)
+    return Adaptation(displacement, matched, space.coords, landmarks, plans, np.zeros(len(plans), bool))

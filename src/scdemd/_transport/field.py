@@ -10,13 +10,21 @@ import numpy as np
 from .._graph import nearest_neighbors
 from .graphs import joined_graph, kth_smallest, pooled_graph, squared_distances
 from .paths import shortest_paths
-from .solvers import FULL_MATCH, Points, Solver, local_cost
+from .solvers import FULL_MATCH, Points, local_cost
 
 if TYPE_CHECKING:
-    from .manifolds import Manifold
+    from .options import AdaptOptions
+    from .sketch import Sketch
+    from .target import Target
 
 #: Rounds of matching: free, and then without the landmarks that are outliers.
-_ROUNDS = 4, 3
+_ROUNDS = 3, 5
+#: A balanced plan has no outliers, and only one pass.
+_BALANCED_ROUNDS = 4
+#: Cells from which a batch's composition is estimated in each round.
+_CELLS = 2000
+#: A landmark's matched share is judged against this quantile of its batch's, which has a counterpart.
+_TYPICAL = 0.75
 #: A landmark's displacement is averaged over about this many others.
 _SMOOTHING = 6
 #: Where less than this share finds a counterpart, a neighbourhood follows the batch's common shift.
@@ -41,6 +49,8 @@ class Field:
     displacement: np.ndarray
     plan: np.ndarray
     matched: np.ndarray
+    #: The mass that each landmark sends, over what it would send to a copy of its own batch.
+    share: np.ndarray
     #: The displacement that each landmark would have if its match were trusted.
     proposal: np.ndarray
 
@@ -53,7 +63,7 @@ def soft_neighbors(squared: np.ndarray, k: int, mass: np.ndarray | float = 1.0) 
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _hill(value: np.ndarray, threshold: float | np.ndarray, sharpness: int) -> np.ndarray:
+def hill(value: float | np.ndarray, threshold: float | np.ndarray, sharpness: int) -> np.ndarray:
     """Return Hill's function, which rises from 0 to 1 as `value` passes `threshold`."""
     return 1 - 1 / (1 + np.minimum(value / threshold, 1e6) ** sharpness)
 
@@ -63,14 +73,15 @@ class Matcher:
 
     def __init__(
         self,
-        source: Points,
-        target: Points,
+        batch: Sketch,
+        onto: Target,
         widening: float,
-        manifold: Manifold,
-        solver: Solver,
+        options: AdaptOptions,
         rng: np.random.Generator,
     ) -> None:
-        self.source, self.target, self.manifold, self.solver, self.rng = source, target, manifold, solver, rng
+        source, target, manifold = batch.points, onto.sketch.points, options.manifold
+        self.batch, self.onto, self.source, self.target = batch, onto, source, target
+        self.manifold, self.solver, self.rng = manifold, options.solver, rng
         ours, theirs = (squared_distances(side.coords, side.coords) for side in (source, target))
         self.widening, self.local = widening, widening * local_cost(ours, theirs)
         self.smoother = soft_neighbors(ours, _SMOOTHING, source.mass)
@@ -87,7 +98,9 @@ class Matcher:
         own = self.solver.plan(side, side, cost, local)
         return own.sum(axis=1), own @ self.source.coords / own.sum(axis=1, keepdims=True)
 
-    def _solve(self, displacement: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    def _solve(
+        self, displacement: np.ndarray, mass: np.ndarray
+    ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
         """Return the plan on the manifold of the target and the displaced source, and its baseline."""
         ours, theirs = (self.source.coords + displacement).astype(np.float32), self.target.coords
         n, local, baseline = len(ours), self.local, self.baseline
@@ -106,28 +119,21 @@ class Matcher:
             ours, theirs, squared = coords[:n], coords[n:], squared_distances(coords, coords)
             cost, local = squared[:n, n:], self.widening * local_cost(squared[:n, :n], squared[n:, n:])
             baseline = self._baseline(Points(self.source.mass, ours), squared[:n, :n], local)
-        sides = Points(self.source.mass, ours), Points(self.target.mass, theirs)
+        sides = Points(self.source.mass, ours), Points(mass, theirs)
         return self.solver.plan(*sides, cost, local), baseline
 
-    def step(self, displacement: np.ndarray, inliers: np.ndarray) -> Field:
+    def step(self, displacement: np.ndarray, inliers: np.ndarray, target_mass: np.ndarray) -> Field:
         """Solve once, and average the landmarks' steps, each weighted by its matched mass."""
-        plan, (full, start) = self._solve(displacement)
+        plan, (full, start) = self._solve(displacement, target_mass)
         sent = plan.sum(axis=1)
         steps = plan @ self.target.coords / sent[:, None] - start
         share = np.minimum(sent / full, 1) * inliers + 1e-100
         common = np.average(steps, axis=0, weights=share * self.source.mass)
         found = self.smoother @ share
         proposal = self.smoother @ (share[:, None] * steps) / found[:, None]
-        trust = _hill(found, _FOUND, 2) * _hill(self.smoother @ inliers, _INLIER_SHARE, 4)
+        trust = hill(found, _FOUND, 2) * hill(self.smoother @ inliers, _INLIER_SHARE, 4)
         matched = np.minimum(trust * share / FULL_MATCH, 1)
-        return Field(common + trust[:, None] * (proposal - common), plan, matched, proposal)
-
-    def iterate(self, shift: np.ndarray, inliers: np.ndarray, rounds: int) -> Field:
-        """Repeat the step, starting from a translation."""
-        field = self.step(np.broadcast_to(shift, self.source.coords.shape), inliers)
-        for _ in range(rounds - 1):
-            field = self.step(field.displacement, inliers)
-        return field
+        return Field(common + trust[:, None] * (proposal - common), plan, matched, share, proposal)
 
     def inlier_weights(self, field: Field, shift: np.ndarray, unmoved: np.ndarray) -> np.ndarray:
         """Return about 0 for landmarks that were drawn onto another population.
@@ -139,16 +145,31 @@ class Matcher:
         landed = squared_distances(self.target.coords, self.source.coords + field.displacement)
         least = np.where(landed <= kth_smallest(landed, _ARRIVALS - 1)[:, None], residual, np.inf).min(axis=1)
         shortest = field.plan @ least / field.plan.sum(axis=1)
-        collides = _hill(
+        collides = hill(
             (residual - shortest).clip(0), _COLLISION[0] * self.local + _COLLISION[1] * shortest, 4
         )
         batch_effect = np.quantile(np.square(field.displacement - unmoved).sum(axis=1), _EFFECT_QUANTILE)
-        overreaches = _hill(residual, _OVERREACH[0] * self.local + _OVERREACH[1] * batch_effect, 6)
+        overreaches = hill(residual, _OVERREACH[0] * self.local + _OVERREACH[1] * batch_effect, 6)
         return (1 - collides) * (1 - overreaches)
 
     def fit(self, shift: np.ndarray, unmoved: np.ndarray) -> Field:
-        """Match freely, find the outliers among the displacements, and match without them."""
-        free = self.iterate(shift, np.ones(len(self.source.mass)), _ROUNDS[0])
-        if self.solver.name != "unbalanced":
-            return free
-        return self.iterate(shift, self.inlier_weights(free, shift, unmoved), _ROUNDS[1])
+        """Match freely from a translation, then start again without outliers and at equal compositions."""
+        start = displacement = np.broadcast_to(shift, self.source.coords.shape)
+        relaxed = self.solver.name == "unbalanced"
+        for _ in range(_ROUNDS[0] if relaxed else _BALANCED_ROUNDS):
+            field = self.step(displacement, np.ones(len(start)), self.target.mass)
+            displacement = field.displacement
+        if not relaxed:
+            return field
+        inliers = self.inlier_weights(field, shift, unmoved)
+        # Cells without a counterpart must not count toward the abundance of the population beside them.
+        counted = inliers * np.minimum(field.share / np.quantile(field.share, _TYPICAL), 1) ** 2 + 1e-12
+        # The translation is rough and the free field is pulled by composition, so start between the two.
+        common = np.average(field.displacement, axis=0, weights=counted * self.source.mass)
+        displacement = np.broadcast_to((shift + common) / 2, start.shape)
+        cells, labels = self.batch.cells[:_CELLS], self.batch.cell_labels[:_CELLS]
+        for _ in range(_ROUNDS[1]):
+            mass = self.onto.masses_like(cells + displacement.astype(np.float32)[labels], counted[labels])
+            field = self.step(displacement, inliers, mass)
+            displacement = field.displacement
+        return field

@@ -19,11 +19,13 @@ class Adaptation:
     landmarks: np.ndarray
     #: For each batch, the plan from its landmarks to the reference's.
     plans: list[sparse.csr_array]
+    #: For each batch, whether it was left where it is because its shape does not support a large move.
+    unsupported: np.ndarray
 
     def without_first(self, n: int) -> Adaptation:
         """Drop the first batch, whose `n` cells come first."""
-        per_cell = self.displacement, self.matched, self.coords, self.landmarks
-        return Adaptation(*(values[n:] for values in per_cell), plans=self.plans[1:])
+        per_cell = self.displacement[n:], self.matched[n:], self.coords[n:], self.landmarks[n:]
+        return Adaptation(*per_cell, self.plans[1:], self.unsupported[1:])
 
 
 def thinned(plan: np.ndarray, least: float = 1e-8) -> sparse.csr_array:

@@ -41,6 +41,12 @@ def _refine(source: Points, target: Points, shift: np.ndarray, radius: float) ->
     return source.mass @ np.exp(-ahead / radius) + target.mass @ np.exp(-behind / radius), shift
 
 
+def mutual_weights(source: np.ndarray, target: np.ndarray, radius: float) -> np.ndarray:
+    """Return 1 for each source point that is closest to its closest target, and less for those behind."""
+    squared = squared_distances(source, target)
+    return np.exp(_MUTUALITY * (squared.min(axis=0)[squared.argmin(axis=1)] - squared.min(axis=1)) / radius)
+
+
 def find_shift(
     source: Points, target: Points, unmoved: np.ndarray, radius: float, rng: np.random.Generator
 ) -> np.ndarray:

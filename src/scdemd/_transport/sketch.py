@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from .solvers import Points
 _AVERAGED = 12
 #: A landmark's radius holds this share of the cells: about a small cell type.
 _RADIUS_SHARE = 0.03
+#: Cells kept beside the landmarks, for a mixture to be fitted to.
+_KEPT = 4000
+#: Noise on those, in standard deviations. Tied values, such as zeros, would make any gain seem better.
+_JITTER = 0.03
 #: Cells from which the radius is estimated, and those of them at which the dimension is.
 _SUBSAMPLE, _PROBES = 1000, 150
 #: With fewer cells, the growth of neighbourhoods says nothing of the dimension.
@@ -35,6 +39,15 @@ class Sketch:
     radius: float
     #: The factor on squared distances between neighbours that makes up for a low dimension.
     widening: float
+    #: Some cells in random order, and their landmarks.
+    cells: np.ndarray
+    cell_labels: np.ndarray
+
+    def scaled(self, gain: np.ndarray) -> Sketch:
+        """Multiply each axis by a gain, around the origin. The radius and the widening stay."""
+        return replace(
+            self, points=Points(self.points.mass, self.points.coords * gain), cells=self.cells * gain
+        )
 
 
 def _widening(cells: np.ndarray) -> float:
@@ -61,6 +74,16 @@ def sketch(x: np.ndarray, n_landmarks: int, rng: np.random.Generator) -> Sketch:
     k = min(_AVERAGED, 1 + len(x) // 10)
     centres, few = clusters.centres, sizes < k
     centres[few] = x[squared_distances(centres[few], x).argpartition(k - 1)[:, :k]].mean(axis=1)
-    some = x[rng.choice(len(x), min(len(x), _SUBSAMPLE), replace=False)]
+    kept = rng.choice(len(x), min(len(x), _KEPT), replace=False)
+    some = x[kept[:_SUBSAMPLE]]
     radius = np.median(kth_smallest(squared_distances(centres, some), max(k, int(_RADIUS_SHARE * len(some)))))
-    return Sketch(origin, Points(sizes / len(x), centres), clusters.labels, float(radius), _widening(some))
+    cells = x[kept] + rng.standard_normal((len(kept), x.shape[1]), np.float32) * (_JITTER * some.std(axis=0))
+    return Sketch(
+        origin,
+        Points(sizes / len(x), centres),
+        clusters.labels,
+        float(radius),
+        _widening(some),
+        cells,
+        clusters.labels[kept],
+    )

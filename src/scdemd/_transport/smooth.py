@@ -9,15 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from .._parallel import n_threads, ranges, thread_map
-from .field import Field, Matcher, soft_neighbors
+from .field import Matcher, soft_neighbors
 from .graphs import squared_distances
 from .plans import Adaptation, thinned
-from .shift import find_shift
+from .registration import register
 from .sketch import Sketch, sketch
-from .solvers import Points
 from .space import learn_space
+from .target import Target
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from .options import AdaptOptions
 
 #: Some for each population of 1%, while a dense plan still takes milliseconds.
@@ -36,58 +38,52 @@ _NODES = 400
 
 @dataclass(frozen=True)
 class _Match:
-    """Where a batch's landmarks go, and their plan to the reference's."""
+    """A batch's gains, where its landmarks go after those, and their plan to the target's."""
 
+    gain: np.ndarray
     displacement: np.ndarray
-    plan: sparse.csr_array
+    #: Each row sums to the landmark's mass times its matched share.
+    plan: np.ndarray
+    is_refused: bool = False
 
 
-def _interpolate(x: np.ndarray, landmarks: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Give each cell the soft mean of its nearest landmarks' values."""
-    values = values.astype(np.float32)
-    parts = ranges(len(x), 1024)
-    return np.vstack(
-        thread_map(
-            lambda rows: soft_neighbors(squared_distances(x[rows], landmarks), _INTERPOLATED) @ values, parts
-        )
-    )
+def _match(source: Sketch, target: Target, options: AdaptOptions, rng: np.random.Generator) -> _Match:
+    """Register a batch on the target, and refine that by a smooth field."""
+    home = target.sketch
+    unmoved, widening = source.origin.astype(float) - home.origin, min(source.widening, home.widening)
+    radius = max(widening * (source.radius + home.radius) / 2, 1e-30)
+    start = register(source, target, unmoved, radius, rng)
+    # A balanced solver is the user's order to move all the mass.
+    support = start.support if options.solver.name == "unbalanced" else 1.0
+    if start.is_large and support < 1 / 2:
+        no_plan = np.zeros((len(source.points.mass), len(home.points.mass)))
+        return _Match(np.ones_like(start.gain), np.tile(unmoved, (len(no_plan), 1)), no_plan, is_refused=True)
+    field = Matcher(source.scaled(start.gain), target, widening, options, rng).fit(start.shift, unmoved)
+    sent = support * source.points.mass * field.matched
+    return _Match(start.gain, field.displacement, field.plan * (sent / field.plan.sum(axis=1))[:, None])
 
 
 def _match_in_turn(
     sketches: list[Sketch], reference: int, options: AdaptOptions, rng: np.random.Generator
-) -> dict[int, _Match]:
+) -> Iterator[tuple[int, _Match]]:
     """Match the batches, closest first. What has no counterpart joins the target of later batches."""
-    home = sketches[reference]
-    target, n = home.points, len(home.points.mass)
-    matches = {reference: _Match(np.zeros_like(target.coords), sparse.diags_array(target.mass, format="csr"))}
-    offsets = np.array([own.origin for own in sketches], np.float64) - home.origin
-    means = offsets + [own.points.mass @ own.points.coords for own in sketches]
+    target, n = Target.of(sketches[reference], rng), len(sketches[reference].points.mass)
+    means = np.array([own.origin + own.points.mass @ own.points.coords for own in sketches])
     order = np.argsort(np.square(means - means[reference]).sum(axis=1), kind="stable")
-    seeds = rng.integers(2**63, size=len(sketches))
+    waiting, seeds = order[order != reference].tolist(), rng.integers(2**63, size=len(sketches))
 
-    def fit(batch: int) -> Field:
-        own, own_rng = sketches[batch], np.random.default_rng(seeds[batch])
-        widening = min(own.widening, home.widening)
-        radius = max(widening * (own.radius + home.radius) / 2, 1e-30)
-        shift = find_shift(own.points, target, offsets[batch], radius, own_rng)
-        return Matcher(own.points, target, widening, options.manifold, options.solver, own_rng).fit(
-            shift, offsets[batch]
-        )
+    def match(batch: int) -> _Match:
+        return _match(sketches[batch], target, options, np.random.default_rng(seeds[batch]))
 
     # Threads work ahead, and what they did is dropped if the target grows: their number changes nothing.
-    while waiting := [batch for batch in order if batch not in matches][: n_threads()]:
-        for batch, field in zip(waiting, thread_map(fit, waiting), strict=True):
-            source, new = sketches[batch].points, field.matched < _UNMATCHED
-            # Only counterparts in the reference itself count as matches.
-            plan = field.plan[:, :n] * (source.mass * field.matched / field.plan.sum(axis=1))[:, None]
-            least = _FAINT if options.solver.name == "unbalanced" else 1e-8
-            matches[batch] = _Match(field.displacement - offsets[batch], thinned(plan, least))
-            if source.mass[new].sum() > _POPULATION and len(target.mass) < 2 * n:
-                mass = np.concatenate([target.mass, source.mass[new]])
-                coords = np.vstack([target.coords, (source.coords + field.displacement)[new]], dtype="f4")
-                target = Points(mass / mass.sum(), coords)
+    while waiting:
+        for found in thread_map(match, waiting[: n_threads()]):
+            source = sketches[batch := waiting.pop(0)].scaled(found.gain)
+            yield batch, found
+            new = found.plan.sum(axis=1) < _UNMATCHED * source.points.mass
+            if source.points.mass[new].sum() > _POPULATION and len(target.membership) < 2 * n:
+                target = target.joined_by(source, found.displacement, new, rng)
                 break
-    return matches
 
 
 def adapt_smoothly(
@@ -97,18 +93,32 @@ def adapt_smoothly(
     members = np.split(batches.indices, batches.indptr[1:-1])
     jobs = list(zip(members, rng.spawn(len(members)), strict=True))
     sketches = thread_map(lambda job: sketch(x[job[0]], options.n_landmarks or N_LANDMARKS, job[1]), jobs)
-    matches = _match_in_turn(sketches, reference, options, rng)
+    home = sketches[reference]
+    plans = dict.fromkeys(range(len(members)), sparse.diags_array(home.points.mass, format="csr"))
+    least = _FAINT if options.solver.name == "unbalanced" else 1e-8
+    moves, refused = [], np.zeros(len(members), bool)
+    for batch, match in _match_in_turn(sketches, reference, options, rng):
+        # Only counterparts in the reference itself count as matches.
+        plans[batch], refused[batch] = (
+            thinned(match.plan[:, : len(home.points.mass)], least),
+            match.is_refused,
+        )
+        if not match.is_refused:
+            moves.append((batch, match.gain, match.displacement))
 
-    displacement, matched = np.zeros(x.shape, np.float32), np.ones(len(x), np.float32)
-    landmarks = np.zeros(len(x), np.int32)
+    displacement = np.zeros(x.shape, np.float32)
 
-    def move(batch: int) -> sparse.csr_array:
-        cells, own, match = members[batch], sketches[batch], matches[batch]
-        landmarks[cells], matched[cells] = own.labels, (match.plan.sum(axis=1) / own.points.mass)[own.labels]
-        if batch != reference:
-            displacement[cells] = _interpolate(x[cells] - own.origin, own.points.coords, match.displacement)
-        return match.plan
+    def move(batch: int, gain: np.ndarray, steps: np.ndarray) -> None:
+        own, cells = sketches[batch], members[batch]
+        landmarks, steps = own.points.coords * gain, (steps + home.origin - own.origin).astype(np.float32)
+        for rows in ranges(len(cells), 1024):
+            centred = x[cells[rows]] - own.origin
+            weights = soft_neighbors(squared_distances(centred * gain, landmarks), _INTERPOLATED)
+            displacement[cells[rows]] = centred * (gain - 1) + weights @ steps
 
-    plans = thread_map(move, range(len(members)))
+    thread_map(lambda job: move(*job), moves)
+    matched, landmarks = np.ones(len(x), np.float32), np.zeros(len(x), np.int32)
+    for cells, own, plan in zip(members, sketches, plans.values(), strict=True):
+        landmarks[cells], matched[cells] = own.labels, (plan.sum(axis=1) / own.points.mass)[own.labels]
     coords = learn_space(x + displacement, options.manifold, rng, _NODES).coords
-    return Adaptation(displacement, matched.clip(0, 1), coords, landmarks, plans)
+    return Adaptation(displacement, matched.clip(0, 1), coords, landmarks, list(plans.values()), refused)

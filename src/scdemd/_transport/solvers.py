@@ -18,6 +18,8 @@ _WIDTHS = 150
 #: POT's own cap is reached near 2,000 points a side; these are never reached by a sound problem.
 _MAX_PIVOTS = 2_000_000_000
 _MAX_SCALINGS = 20_000
+#: The relative error that an entry of an unbalanced plan may have.
+_TOLERANCE = 1e-3
 #: Price of the marginals' divergence, and the largest gap that is free of charge, both in local costs.
 _RIGIDITY = 0.5
 _REACH = 6.0
@@ -149,22 +151,45 @@ def _unbalanced(a: np.ndarray, b: np.ndarray, cost: np.ndarray, epsilon: float) 
     a point's mean cost to its closest counterparts, at most `_REACH`. Points that are each other's closest
     then match across a gap up to the reach, while a point whose counterparts have closer ones does not.
     """
-    import ot
 
     def gaps(rows: np.ndarray) -> np.ndarray:
         k = min(_CLOSEST, rows.shape[1])
         return np.partition(rows, k - 1, axis=1)[:, :k].mean(axis=1).clip(max=_REACH)
 
-    reduced = cost - (gaps(cost)[:, None] + gaps(cost.T)) / 2
-    reduced = reduced.clip(-_WIDTHS * epsilon, _WIDTHS * epsilon)
-    plan, log = ot.unbalanced.sinkhorn_unbalanced(
-        a, b, reduced, epsilon, _RIGIDITY, numItermax=_MAX_SCALINGS, stopThr=1e-3, log=True
-    )
-    if not (log["err"][-1] < 1e-3 and plan.sum(axis=1).min() > 0):
-        raise RuntimeError(
-            f"The unbalanced solver did not converge with epsilon={epsilon:g}. Raise `epsilon`."
-        )
-    return plan
+    reduced = np.minimum(cost - (gaps(cost)[:, None] + gaps(cost.T)) / 2, _WIDTHS * (epsilon + _RIGIDITY))
+    return unbalanced_sinkhorn(a, b, reduced, epsilon, _RIGIDITY)
+
+
+def unbalanced_sinkhorn(
+    a: np.ndarray, b: np.ndarray, cost: np.ndarray, epsilon: float, rho: float
+) -> np.ndarray:
+    """Return `P_ij = a_i b_j exp((f_i + g_j - C_ij) / epsilon)` at the optimal potentials `f` and `g`.
+
+    POT's solver stops when its last step is small, which at a small `epsilon` is far from the optimum. A
+    sweep contracts the potentials by `k = rho / (rho + epsilon)` or better, so here what is still to go is
+    bounded, by `k / (1 - k)` times the step. Potentials are absorbed into the kernel before it can
+    overflow (Schmitzer, 2019).
+    """
+    damping = rho / (rho + epsilon)
+    exponent, g = cost / -epsilon, np.zeros(len(b))  # all in units of epsilon
+    absorbed = None
+    for _ in range(_MAX_SCALINGS):
+        if absorbed is None or np.abs(g - absorbed).max() > _WIDTHS / 3:
+            absorbed, shifted = g, exponent + g
+            peaks = shifted.max(axis=1)
+            rows = _exp(shifted - peaks[:, None])
+            shifted = exponent - damping * peaks[:, None]
+            tops = shifted.max(axis=0)
+            columns = _exp(shifted - tops)
+        f = -damping * (peaks + np.log(rows @ (b * np.exp(g - absorbed))))
+        g, before = -damping * (tops + np.log((a * np.exp(f + damping * peaks)) @ columns)), g
+        if np.abs(g - before).max() * damping / (1 - damping) < _TOLERANCE:
+            return (a * np.exp(f + peaks))[:, None] * rows * (b * np.exp(g - absorbed))
+    raise RuntimeError(f"The unbalanced solver did not converge with epsilon={epsilon:g}. Raise `epsilon`.")
+
+
+def _exp(exponent: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(exponent, -_WIDTHS, out=exponent), out=exponent)
 
 
 def _gaussian(source: Points, target: Points) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .. import _inputs, _store, _transport
 from .._docs import shared_docs
-from .._inputs.columns import as_text
+from .._inputs.columns import as_text, combined
 from .._parallel import threads
 from .._store.transport import load_comparison, load_plan
 
@@ -26,6 +26,24 @@ class CellPlan:
     matrix: sparse.csr_array
     ids: list[str]
     cells: list[np.ndarray]
+
+    @property
+    def column(self) -> str | None:
+        """The name of the column of `obs` that holds the ids, or the names of several."""
+        params = self.result["params"]
+        return (
+            ", ".join(np.atleast_1d(params["batch_key"]))
+            if "batch_key" in params
+            else params.get("sample_key")
+        )
+
+
+def batch_id(value: Any) -> str:
+    """Return the id of a batch or sample, given as one value or as a value for each of several columns."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return combined(
+        [_inputs.Labels(np.array([as_text(one)], object), np.zeros(1, int)) for one in values]
+    ).names[0]
 
 
 def _stored_plan(
@@ -47,10 +65,10 @@ def read_plan(adata: AnnData, source: Any, target: Any, key: str) -> CellPlan:
     target = (
         result["params"].get("reference", ids[-1] if len(ids) == 2 else None) if target is None else target
     )
-    source = ids[ids[0] == as_text(target)] if source is None and len(ids) == 2 else source
+    source = ids[ids[0] == batch_id(target)] if source is None and len(ids) == 2 else source
     if source is None or target is None:
         raise ValueError(f"Name two of {_inputs.quoted(ids)} as `source` and `target`.")
-    names = [as_text(source), as_text(target)]
+    names = [batch_id(source), batch_id(target)]
     for name in names:
         _inputs.lookup(name, ids, f"the {'batches' if is_adaptation else 'samples'} of adata.uns[{key!r}]")
     pair = [ids.index(name) for name in names]
@@ -88,7 +106,7 @@ def transport_plan(
     ----------
     {adata}
     source, target
-        Ids of batches or samples.
+        Ids of batches or samples. A batch of several columns has their values, joined by ", ".
     {key}
 
     Returns
@@ -96,5 +114,14 @@ def transport_plan(
     The mass moved from each of the source's cells (rows) to each of the target's (columns), both in the
     order of `adata`. Samples given by weights have all cells. A balanced plan sums to 1. In an adaptation's
     plan to the reference, a row sums to the cell's matched share over the number of rows.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(600, 3, n_types=3, n_pcs=5, size_spread=0)
+    >>> scdemd.tl.manifold_emd(adata, "sample")
+    >>> plan = scdemd.get.transport_plan(adata, "S1", "S2", key="manifold_emd")
+    >>> plan.shape, round(float(plan.sum()), 3)
+    ((200, 200), 1.0)
     """
     return read_plan(adata, source, target, key).matrix

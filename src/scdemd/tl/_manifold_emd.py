@@ -30,6 +30,7 @@ def manifold_emd(
     solver: Literal["exact", "sinkhorn", "gaussian"] = "exact",
     use_rep: str | None = None,
     n_pcs: int | None = None,
+    mask_var: str | ArrayLike | None = None,
     n_neighbors: int = 15,
     n_comps: int | None = None,
     diffusion_time: float | None = None,
@@ -61,6 +62,7 @@ def manifold_emd(
         distance between the samples' means and covariances in the learned coordinates.
     {use_rep}
     {n_pcs}
+    {mask_var}
     {n_neighbors}
     n_comps
         Number of learned coordinates. By default about 20 for diffusion and geodesic, else the
@@ -108,7 +110,7 @@ def manifold_emd(
     measures, options, rng = samples.measures[:, cells], distance_options(params), _inputs.read_rng(rng)
 
     with threads(n_jobs):
-        coordinates = _inputs.read_coordinates(adata, use_rep, n_pcs, cells)
+        coordinates = _inputs.read_coordinates(adata, use_rep, n_pcs, cells, mask_var)
         check_not_overwritten(coordinates.key, coords_key := f"X_{key_added}_coords")
         with step(f"computing the transport between {n:,} samples"):
             comparison, distances = _transport.compare_samples(
@@ -118,12 +120,13 @@ def manifold_emd(
         warn_if_separate(samples.ids, measures, comparison.space.components)
 
     unit = coordinates.scale if options.manifold.keeps_lengths else 1.0
+    params |= {"use_rep": coordinates.key, "mask_var": coordinates.markers}
     values = {
         **_store.describe_cohort(adata, samples),
+        "batches": _store.describe_batches(adata, samples.ids, params),
         "digest": coordinates.digest,
         "distances": unit * distances,
         **pack_comparison(comparison, cells, unit),
     }
     obsm = {coords_key: for_all_cells(unit * comparison.space.coords, cells)}
-    params["use_rep"] = coordinates.key
     return _store.save(adata, key_added, "manifold_emd", params, values, obsm=obsm, copy=copy)

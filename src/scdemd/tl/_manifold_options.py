@@ -1,4 +1,4 @@
-"""The checks that the two tools of transport on a manifold share."""
+"""The checks and warnings that the tools of transport on a manifold share."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from .. import _inputs, _transport
 
 if TYPE_CHECKING:
     from collections.abc import Collection
+
+    import numpy as np
 
 
 def check_method(params: dict[str, Any], solvers: Collection[str]) -> None:
@@ -38,4 +40,15 @@ def check_not_overwritten(use_rep: str, *written: str) -> None:
     if use_rep in written:
         raise ValueError(
             f"The result would overwrite its own input, {use_rep!r}. Choose another `key_added`."
+        )
+
+
+def warn_if_unsupported(ids: np.ndarray, adaptation: _transport.Adaptation) -> None:
+    """Name the batches that an adaptation left where they are."""
+    if adaptation.unsupported.any():
+        _inputs.warn(
+            f"The batches {_inputs.quoted(ids[adaptation.unsupported])} were not moved: they lie far "
+            "from the reference, and no part of it has their shape, so they seem to hold other cells. Add a "
+            "batch that shares populations with both. To lay them on the reference regardless, adapt with "
+            "solver='exact'."
         )
