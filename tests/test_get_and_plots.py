@@ -55,6 +55,8 @@ def test_scanpy_works_on_samples(embedded):
     sc.tl.umap(samples)
     ax = scdemd.pl.samples(samples, "leiden", basis="umap", show=False)
     np.testing.assert_array_equal(ax.collections[0].get_offsets(), samples.obsm["X_umap"])
+    ax = scdemd.pl.samples(embedded, basis="umap", show=False)
+    np.testing.assert_array_equal(ax.collections[0].get_offsets(), samples.obsm["X_umap"])
 
 
 def test_map_takes_scanpys_palette_and_writes_nothing(embedded):
