@@ -27,7 +27,7 @@ from .options import (
     require_memory,
 )
 from .placeholders import is_placeholder, may_be_placeholder
-from .samples import ALL_DISTANCES, Samples, check_all_pairs, is_of_samples, read_samples, within_mask
+from .samples import ALL_DISTANCES, Samples, check_all_pairs, read_samples, within_mask
 from .variables import as_names, read_term
 
 __all__ = [
@@ -51,7 +51,6 @@ __all__ = [
     "check_range",
     "column_names",
     "dense",
-    "is_of_samples",
     "is_placeholder",
     "looks_like_codes",
     "lookup",

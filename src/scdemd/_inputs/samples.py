@@ -162,11 +162,6 @@ def read_samples(
     return kept
 
 
-def is_of_samples(adata: AnnData) -> bool:
-    """Tell whether the rows of an AnnData are samples, as from `get.samples`."""
-    return "mds" in adata.uns and "n_cells" in adata.obs
-
-
 def check_all_pairs(n_samples: int, cure: str) -> None:
     """Refuse a distance matrix that is past the limit or does not fit."""
     what, n_bytes = f"A matrix of all pairs of {n_samples:,} samples", 8 * n_samples**2
