@@ -75,10 +75,8 @@ def project(
 def _noise_factors(new: sparse.csr_array, known: sparse.csr_array) -> np.ndarray:
     """Return each pair's noise over that of two samples of their sizes whose cells are all distinct.
 
-    New cells add less where they stand on the other sample's cells, and more where they share an anchor.
-    The second counts half: it lengthens the coarse bands, but in the fine ones L1 norms just add up.
+    New cells add less where they stand on the other sample's cells. That counts half, since they also share
+    anchors with one another, which adds some.
     """
-    own, other, merged = 1 / np.diff(new.indptr), 1 / np.diff(known.indptr), new.copy()
-    merged.sum_duplicates()
-    variance = np.add.outer((own + (merged**2).sum(axis=1)) / 2, other) - 2 * (merged @ known.T).toarray()
-    return np.sqrt(variance.clip(0) / np.add.outer(own, other))
+    independent = np.add.outer(1 / np.diff(new.indptr), 1 / np.diff(known.indptr))
+    return np.sqrt((1 - (new @ known.T).toarray() / independent).clip(0))
