@@ -217,8 +217,9 @@ def _pval(points: np.ndarray, separation: float, rng: np.random.Generator) -> fl
     spreads = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
     null = rng.standard_normal((_NULL_DRAWS, len(points), len(spreads)))
     null[..., 0] = rng.uniform(-np.sqrt(3), np.sqrt(3), null.shape[:2])
-    null *= spreads
-    side = null[..., 0] > null[..., 0].mean(axis=1, keepdims=True)
+    # Exactly the same covariance: leading components are rounder than a random draw, which eases a split.
+    null = np.linalg.qr(null - null.mean(axis=1, keepdims=True))[0] * spreads
+    side = null[..., 0] > 0
     for _ in range(_ROUNDS):
         found, side = _separation(null, side)
     return (1 + np.count_nonzero(found >= separation)) / (1 + _NULL_DRAWS)
