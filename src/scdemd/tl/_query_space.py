@@ -19,6 +19,7 @@ from .._store.projection import load_reference
 from .._store.recipe import before_adaptation, find_adaptation, load_loadings, load_recipe, space_of
 from .._store.summaries import describe_summaries, load_summaries
 from .._store.transport import adapt_options
+from ._manifold_options import warn_if_unsupported
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -146,6 +147,7 @@ def adapt_batches(
     options = adapt_options(adaptation["params"] if adaptation else _DEFAULT_ADAPTATION)
     with step("adapting the new batches"):
         moved = _transport.adapt_onto(shared.old.values, shared.new, batches.codes, options, rng)
+    warn_if_unsupported(batches.names, moved)
     return replace(shared, new=shared.new + moved.displacement, unadapted=False)
 
 
