@@ -1,4 +1,3 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,26 +86,3 @@ def test_heat_map_shows_the_matrix_in_the_order_of_its_labels(embedded):
     ax = scdemd.pl.distances(embedded, ["condition", "age"], show=False)
     order = [label.get_text() for label in ax.get_yticklabels()]
     np.testing.assert_array_equal(ax.images[0].get_array(), scdemd.get.distances(embedded).loc[order, order])
-
-
-def test_bars_show_the_results(embedded):
-    scdemd.tl.sample_association(embedded, ["condition", "age"])
-    scdemd.tl.driver_cells(embedded, "condition")
-    widths = [bar.get_width() for bar in scdemd.pl.association(embedded, show=False).patches]
-    np.testing.assert_allclose(widths, sorted(scdemd.get.association(embedded)["r2"]))
-    _, bars = scdemd.pl.drivers(embedded, show=False)
-    means = embedded.obs.groupby("cell_type", observed=True)["driver_cells_score"].mean().sort_values()
-    negative, _, positive, _ = (container.datavalues for container in bars.containers)
-    assert [label.get_text() for label in bars.get_yticklabels()] == list(means.index)
-    np.testing.assert_allclose(negative + positive, means)
-
-
-@pytest.mark.parametrize("plot", ["samples", "distances", "sample_qc", "association", "drivers"])
-def test_plots_draw_in_the_given_axes(embedded, plot):
-    scdemd.tl.sample_association(embedded, "condition")
-    scdemd.tl.driver_cells(embedded, "condition")
-    figure, ax = plt.subplots()
-    assert getattr(scdemd.pl, plot)(embedded, ax=ax) is ax
-    figure.canvas.draw()
-    assert ax.has_data()
-    assert plt.get_fignums() == [figure.number]

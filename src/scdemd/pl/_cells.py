@@ -70,7 +70,9 @@ def scatter_cells(ax: Axes, cells: CellMap, which: np.ndarray | slice = slice(No
     """Draw some of a map's cells, at a size that suits the number of all."""
     as_map(ax, cells.axis_names)
     size = np.clip(25_000 / len(cells.rows), 0.6, 24)
-    return ax.scatter(*cells.points[which].T, s=size, linewidths=0, rasterized=True, **style)
+    return ax.scatter(
+        cells.points[which, 0], cells.points[which, 1], s=size, linewidths=0, rasterized=True, **style
+    )
 
 
 def draw_cells(

@@ -48,12 +48,13 @@ class Colors:
         if self.dates:
             days = norm.inverse(np.linspace(0.2, 0.8, (most + 1) // 2))
             return {day: f"{pd.Timestamp(day, unit='D'):%Y-%m-%d}" for day in days}
+        low, high = float(norm.vmin), float(norm.vmax)
         if isinstance(norm, SymLogNorm):
-            ticks = 10 ** np.arange(np.ceil(np.log10(norm.linthresh)), np.log10(norm.vmax) + 1e-9)
-            ticks = np.append([0] * (norm.vmin == 0), ticks[:: len(ticks) // most + 1])
+            ticks = 10 ** np.arange(np.ceil(np.log10(norm.linthresh)), np.log10(high) + 1e-9)
+            ticks = np.append([0] * (low == 0), ticks[:: len(ticks) // most + 1])
         else:
-            ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5]).tick_values(norm.vmin, norm.vmax))
-        return {tick: f"{tick:,.6g}" for tick in ticks if norm.vmin <= tick <= norm.vmax}
+            ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high))
+        return {tick: f"{tick:,.6g}" for tick in ticks.tolist() if low <= tick <= high}
 
 
 def _rgb(colors: Sequence[Any]) -> np.ndarray:
@@ -107,6 +108,12 @@ def _category_colors(
     return left + _unused(len(names) - len(left), [*taken, *left])
 
 
+def _by_categories(column: pd.Series, names: np.ndarray) -> dict[str, Any]:
+    """Colour names in their column's order, so that a group has one colour in all plots."""
+    known = [as_text(name) for name in column.cat.categories] if column.dtype == "category" else []
+    return dict(zip(known, _unused(len(known), ()), strict=True)) if set(known) == set(names) else {}
+
+
 def _norm(numbers: np.ndarray) -> Normalize:
     from matplotlib.colors import Normalize, SymLogNorm
 
@@ -143,6 +150,8 @@ def colors_of(
     labels = _inputs.as_labels(values)
     unknown = _inputs.is_placeholder(labels.names)
     names, stored = labels.names[~unknown], read_palette(adata, str(values.name))
+    if palette is None and not stored and values.name in _inputs.column_names(adata):
+        stored = _by_categories(_inputs.read_column(adata, str(values.name)), names)
     categories = dict(zip(names, _category_colors(names, palette, stored, taken), strict=True))
     rgba = to_rgba_array([categories.get(name, MISSING) for name in [*labels.names, None]])[labels.codes]
     grey = dict.fromkeys([*labels.names[unknown], *["missing"] * bool(labels.codes.min() < 0)])
@@ -168,7 +177,8 @@ def distinct_colors(columns: Mapping[str, pd.Series], adata: AnnData, palette: P
     """Colour several columns so that no two share a colour. A quantity gets the shades of one hue."""
     from matplotlib.colors import LinearSegmentedColormap
 
-    found, taken = {}, []
+    found: dict[str, Colors] = {}
+    taken: list[Any] = []
     for name in sorted(columns, key=lambda name: _as_quantity(columns[name]) is not None):
         [hue] = _rgb(_unused(1, taken))
         shades = LinearSegmentedColormap.from_list(name, [0.8 + 0.2 * hue, hue, 0.5 * hue])

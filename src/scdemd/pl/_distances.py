@@ -11,7 +11,7 @@ from .. import _inputs, _store
 from .._docs import shared_docs
 from ._cohort import read_column
 from ._colors import distinct_colors
-from ._figure import finish, name_rows, panels
+from ._figure import finish, name_rows, panels, size_in_inches
 from ._heat_map import along_edge, annotate, font_for, heat_map
 
 if TYPE_CHECKING:
@@ -89,8 +89,9 @@ def distances(
     order = hierarchy.leaves_list(tree)
     drawn = order[:: n // _MOST_PIXELS + 1]
     low = np.min(matrix, where=~np.eye(n, dtype=bool), initial=np.inf) if n > 2 else 0
+    panel.set_xticks([])
     heat_map(panel, matrix[np.ix_(drawn, drawn)], "distance", cmap=cmap, vmin=low)
-    if font := font_for(n, panel.bbox.height / panel.figure.dpi):
+    if font := font_for(n, size_in_inches(panel)[1]):
         name_rows(panel, cohort.ids[order], fontsize=font)
     height = annotate(panel, colors, drawn)
     _dendrogram(panel.inset_axes((0, height, 1, 0.6), transform=along_edge(panel, 1)), tree, order)

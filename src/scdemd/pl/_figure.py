@@ -6,7 +6,8 @@ import re
 import warnings
 from collections import defaultdict
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from decimal import ROUND_CEILING, Context
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
     from matplotlib.transforms import Transform
 
@@ -41,7 +43,9 @@ def wrapped(text: Any, width: int = 36) -> str:
 
 def pvalue(value: float, *, at_floor: bool = False) -> str:
     """Return "= 0.03", or "<= 0.001" for a p-value that more permutations could make smaller."""
-    return f"{AT_MOST if at_floor else '='} {value:.2g}"
+    if not at_floor:
+        return f"= {value:.2g}"
+    return f"{AT_MOST} {float(Context(2, ROUND_CEILING).create_decimal(f'{value:.6g}')):g}"
 
 
 def panels(
@@ -77,7 +81,12 @@ def inches_from(ax: Axes, x: float, y: float) -> Transform:
     """Return coordinates in inches around a point of the axes, which hold when the axes are resized."""
     from matplotlib.transforms import ScaledTranslation
 
-    return ax.figure.dpi_scale_trans + ScaledTranslation(x, y, ax.transAxes)
+    return ax.figure.dpi_scale_trans + ScaledTranslation(x, y, cast("Any", ax.transAxes))
+
+
+def size_in_inches(ax: Axes) -> tuple[float, float]:
+    """Return a panel's width and height."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
 def check_components(components: Sequence[int], most: int | None = None) -> list[int]:
@@ -94,11 +103,14 @@ def find_basis(adata: AnnData, basis: str) -> str | None:
     return next((key for key in (basis, f"X_{basis}") if key in [*adata.obsm, "X"]), None)
 
 
-def read_basis(adata: AnnData, basis: str, cure: str = "") -> tuple[np.ndarray, str]:
-    """Return an embedding in `obsm` (or `X`), and the name of its axes."""
+def read_basis(adata: AnnData, basis: str, cure: str = "", markers: Any = None) -> tuple[np.ndarray, str]:
+    """Return an embedding in `obsm` (or the `markers` of `X`), and the name of its axes."""
     if (key := find_basis(adata, basis)) is None:
         _inputs.lookup(basis, adata.obsm, "adata.obsm", cure)
-    points, name = raw_coordinates(adata, str(key), None)[0], str(key).removeprefix("X_").upper()
+    points, name = (
+        raw_coordinates(adata, str(key), None, markers if key == "X" else None)[0],
+        str(key).removeprefix("X_").upper(),
+    )
     # scanpy keeps the walk's stationary state as the first diffusion component.
     return points[:, int(name == "DIFFMAP") :], name
 
@@ -117,12 +129,39 @@ def name_rows(ax: Axes, names: Sequence[str] | np.ndarray, **style: Any) -> None
     ax.tick_params(axis="y", length=0)
 
 
+def note_rows(ax: Axes, notes: Sequence[str], fontsize: float | str = "small") -> None:
+    """Write a note on the right of each row."""
+    place: dict[str, Any] = {
+        "xycoords": ax.get_yaxis_transform(),
+        "textcoords": "offset points",
+        "va": "center",
+    }
+    for row, note in enumerate(notes):
+        ax.annotate(note, (1, row), (5, 0), fontsize=fontsize, annotation_clip=False, **place)
+
+
+def as_percent(axis: Axis) -> None:
+    """Label an axis of shares."""
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%".replace("-", "\N{MINUS SIGN}"))
+
+
 @contextmanager
 def measuring() -> Iterator[None]:
     """Measure text without a warning for each missing glyph, which drawing it gives anyway."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+@measuring()
+def depth_of_axis(ax: Axes) -> float:
+    """Return the inches that the horizontal axis takes below a panel, with its ticks and label."""
+    box = ax.xaxis.get_tightbbox()
+    # Small text is up to a tenth longer at another resolution.
+    return 0 if box is None else 1.1 * max(ax.bbox.y0 - box.y0, 0) / ax.figure.dpi
 
 
 @measuring()
@@ -133,7 +172,7 @@ def _make_room(figure: Figure, axes: list[Axes]) -> None:
     for panel in axes:
         outer, place = panel.get_tightbbox(for_layout_only=True), panel.get_subplotspec()
         if outer is not None and place is not None:
-            across, up = (outer.size - panel.bbox.size) / figure.dpi
+            across, up = np.subtract(outer.size, panel.bbox.size) / figure.dpi
             columns[place.colspan.start] = max(columns[place.colspan.start], across)
             rows[place.rowspan.start] = max(rows[place.rowspan.start], up)
     more = [sum(side.values()) - _MARGIN * len(side) for side in (columns, rows)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._figure import AS_TYPED, inches_from, name_rows, wrapped
+from ._figure import AS_TYPED, depth_of_axis, inches_from, name_rows, wrapped
 from ._legends import explain_stacked
 
 if TYPE_CHECKING:
@@ -36,12 +36,13 @@ def font_for(n: int, inches: float) -> float | None:
 
 
 def heat_map(ax: Axes, matrix: np.ndarray, label: str, **style: Any) -> None:
-    """Draw a matrix without ticks, over its colour bar."""
+    """Draw a matrix, with its colour bar under the names that its columns have by now."""
     image = ax.imshow(matrix, aspect="auto", interpolation="nearest", **style)
-    ax.set(xticks=[], yticks=[])
+    ax.set_yticks([])
+    ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.grid(False)
-    scale = ax.inset_axes((0.25, -0.22, 0.5, 0.11), transform=along_edge(ax, 0))
+    scale = ax.inset_axes((0.25, -0.22 - depth_of_axis(ax), 0.5, 0.11), transform=along_edge(ax, 0))
     ax.figure.colorbar(image, scale, orientation="horizontal").set_label(label, fontsize="small", **AS_TYPED)
     scale.tick_params(labelsize="small")
     scale.locator_params(nbins=4)

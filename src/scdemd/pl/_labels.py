@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -39,12 +39,12 @@ class _Arranger(Artist):
         self.set(zorder=-1, in_layout=False)
 
     def draw(self, renderer: RendererBase) -> None:
-        point, to_pixels = renderer.points_to_pixels(1), self.panel.transData.transform
+        point, to_pixels = cast("float", renderer.points_to_pixels(1)), self.panel.transData.transform
         dots, frame = to_pixels(self.dots), self.panel.bbox.padded(2 * point)
         taken, reach = np.empty((0, 2)), np.empty((0, 2))
         for name in self.names:
             name.set_visible(True)
-            half = Text.get_window_extent(name, renderer).size / 2 + point  # without its line
+            half = np.divide(Text.get_window_extent(name, renderer).size, 2) + point  # without its line
             sides = _DIRECTIONS / np.abs(_DIRECTIONS).max(axis=1, keepdims=True)
             shifts = _DIRECTIONS * _GAPS[:, None] * point + sides * half
             centres = to_pixels(name.xy) + shifts

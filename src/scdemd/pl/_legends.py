@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._figure import AS_TYPED, inches_from, measuring, wrapped
+import numpy as np
+
+from ._figure import AS_TYPED, depth_of_axis, inches_from, measuring, size_in_inches, wrapped
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -23,7 +25,7 @@ _LINES = 16
 _MOST_ENTRIES = 48
 
 
-def symbol(color: Any, marker: str = "o", linestyle: str = "", **style: Any) -> Artist:
+def symbol(color: Any, marker: str = "o", linestyle: Any = "", **style: Any) -> Artist:
     """Return a dot or a line for a legend."""
     from matplotlib.lines import Line2D
 
@@ -74,7 +76,7 @@ def _color_bar(ax: Axes, scale: ScalarMappable, label: str) -> Colorbar:
     else:
         beside = blended_transform_factory(inches_from(ax, 1, 0), ax.transAxes)
         bar = ax.figure.colorbar(scale, ax.inset_axes((0.1, 0.25, 0.12, 0.5), transform=beside))
-    bar.set_label(label, fontsize="small", **AS_TYPED)
+    bar.set_label(wrapped(label, 24), fontsize="small", **AS_TYPED)
     bar.ax.tick_params(labelsize="small")
     return bar
 
@@ -83,7 +85,11 @@ def explain(ax: Axes, colors: Colors, title: str | None = None) -> None:
     """Add the legend or the colour bar of a column on the right."""
     title = title and wrapped(title, 32)
     if colors.scale is None:
-        where = {"loc": "center left", "bbox_to_anchor": (0.08, 0), "bbox_transform": inches_from(ax, 1, 0.5)}
+        where: dict[str, Any] = {
+            "loc": "center left",
+            "bbox_to_anchor": (0.08, 0),
+            "bbox_transform": inches_from(ax, 1, 0.5),
+        }
         _legend(ax, _categories(colors, "o"), title=title, **where)
         return
     _plain_ticks(_color_bar(ax, colors.scale, title or ""), colors, 7)
@@ -107,8 +113,8 @@ def explain_stacked(ax: Axes, columns: Mapping[str, Colors]) -> None:
         blank = {} if colors.scale is None else {" ": symbol("none"), "  ": symbol("none")}
         entries = blank | _categories(colors, "s")
         made = _legend(ax, entries, title=wrapped(name, 32), loc="upper left")
-        width, height = made.get_window_extent().size / dpi
-        if top and height - top > ax.bbox.height / dpi:
+        width, height = np.divide(made.get_window_extent().size, dpi)
+        if top and height - top > size_in_inches(ax)[1]:
             left, top = right + 0.2, 0.0
         made.set_bbox_to_anchor((left, top), corner)
         if colors.scale is not None:
@@ -121,14 +127,18 @@ def explain_stacked(ax: Axes, columns: Mapping[str, Colors]) -> None:
         top, right = top - height - 0.15, max(right, left + width)
 
 
-@measuring()
-def key_below(ax: Axes, entries: Mapping[str, Artist], ncols: int = 1) -> None:
-    """Say what lines, shapes and shades mean, under the horizontal axis."""
+def key_below(ax: Axes, entries: Mapping[str, Artist], ncols: int = 1, gap: float = 0.05) -> None:
+    """Say what lines, shapes and shades mean, `gap` inches under the horizontal axis."""
     if entries:
-        lowest = getattr(ax.xaxis.get_tightbbox(), "y0", ax.bbox.y0)
-        anchor = (0, (lowest - ax.bbox.y0) / ax.figure.dpi - 0.08)
+        anchor = 0, -depth_of_axis(ax) - gap
         where = {"loc": "upper left", "bbox_to_anchor": anchor, "bbox_transform": inches_from(ax, 0, 0)}
         _legend(ax, entries, ncols=ncols, width=48, **where)
+
+
+def name_ends(ax: Axes, ends: tuple[str, str]) -> None:
+    """Say above a panel what its left and its right side mean."""
+    ax.set_title(wrapped(ends[0], 22), loc="left", fontsize="small", **AS_TYPED)
+    ax.set_title(wrapped(ends[1], 22), loc="right", fontsize="small", **AS_TYPED)
 
 
 def signed_bar(ax: Axes, scale: ScalarMappable, label: str, ends: tuple[str, str]) -> None:

@@ -52,7 +52,14 @@ def _mark_duplicates(ax: Axes, points: np.ndarray, pairs: np.ndarray, size: floa
 
     if not len(pairs):
         return {}
-    ax.scatter(*points[pairs[:, 0]].T, s=2 * size + 25, facecolors="none", edgecolors=ACCENT, linewidths=0.9)
+    ax.scatter(
+        points[pairs[:, 0], 0],
+        points[pairs[:, 0], 1],
+        s=2 * size + 25,
+        facecolors="none",
+        edgecolors=ACCENT,
+        linewidths=0.9,
+    )
     ax.add_collection(LineCollection(list(points[pairs]), colors=ACCENT, linewidths=0.7, zorder=0.5))
     return {"near duplicates": symbol(ACCENT, "o", "-", markerfacecolor="white", linewidth=0.7)}
 
@@ -121,7 +128,7 @@ def sample_qc(
         title, bad_side, levels = _FIGURES[name]
         worst_first = np.argsort(-bad_side * quality[name])
         points = np.column_stack([counts if has_counts else np.argsort(worst_first) + 1, quality[name]])
-        panel.scatter(*points.T, s=size, c=colors.rgba if colors else "C0", linewidths=0)
+        panel.scatter(points[:, 0], points[:, 1], s=size, c=colors.rgba if colors else "C0", linewidths=0)
         marks, named = {}, [worst_first[0]]
         for meaning, level in levels.items():
             marks[meaning] = panel.axhline(level, color=MUTED, linestyle="--", linewidth=1, zorder=0)

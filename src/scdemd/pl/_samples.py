@@ -56,9 +56,17 @@ def _dots(ax: Axes, points: np.ndarray, rgba: np.ndarray | None, n_old: int, siz
     """Draw the first `n_old` samples as a pale background, and then the rest."""
     old, new = (MUTED, "C0") if rgba is None else (rgba[:n_old], rgba[n_old:])
     if n_old:
-        ax.scatter(*points[:n_old].T, s=size, c=old, alpha=_PALE, linewidths=0)
+        ax.scatter(points[:n_old, 0], points[:n_old, 1], s=size, c=old, alpha=_PALE, linewidths=0)
     marker, edge, area = ("D", "black", max(size, 20)) if n_old else ("o", "white", size)
-    ax.scatter(*points[n_old:].T, s=area, c=new, marker=marker, edgecolors=edge, lw=min(0.6, area / 60))
+    ax.scatter(
+        points[n_old:, 0],
+        points[n_old:, 1],
+        s=area,
+        c=new,
+        marker=marker,
+        edgecolors=edge,
+        lw=min(0.6, area / 60),
+    )
 
 
 @shared_docs

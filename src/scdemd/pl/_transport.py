@@ -97,11 +97,11 @@ def transport(
     check_components(components)
     plan = read_plan(adata, source, target, key)
     views = _views(adata, plan, basis)[: 1 if is_single(ax) else 2]
-    embeddings = [read_basis(adata, name)[0] for name, _ in views]
+    markers = plan.result["params"].get("mask_var")
+    embeddings = [read_basis(adata, name, markers=markers)[0] for name, _ in views]
     positions = [_positions(x, plan, components) for x in embeddings]
-    column = plan.result["params"].get("batch_key") or plan.result["params"].get("sample_key")
     colors = colors_of(
-        pd.Series(pd.Categorical(plan.ids, list(dict.fromkeys(plan.ids))), name=column), adata, palette
+        pd.Series(pd.Categorical(plan.ids, list(dict.fromkeys(plan.ids))), name=plan.column), adata, palette
     )
 
     rng, flows = np.random.default_rng(0), plan.matrix.tocoo()
