@@ -47,17 +47,10 @@ def _overview(ax: Axes, table: pd.DataFrame, alpha: float) -> dict[str, Any]:
         if at in finding
     }
     shapes = ("o", ~missing.any(axis=1), ""), ("<", missing[:, 0], "abundance"), ("v", missing[:, 1], "state")
-    for marker, own, test in shapes:
-        ax.scatter(
-            points[own, 0],
-            points[own, 1],
-            s=areas[own],
-            c=colors[own],
-            marker=marker,
-            edgecolors="white",
-            linewidths=0.5,
-        )
-        if test and own.any():
+    for marker, own, test in (shape for shape in shapes if shape[1].any()):
+        x, y = points[own].T
+        ax.scatter(x, y, areas[own], colors[own], marker=marker, edgecolors="white", linewidths=0.5)
+        if test:
             marks[f"too rare to test its {test}"] = symbol("0.4", marker)
     size = (_LEAST_AREA + 0.25 * _WHOLE_AREA) ** 0.5
     marks["area: 25% of the distance"] = symbol("0.4", markersize=size, markerfacecolor="none")
