@@ -153,6 +153,7 @@ def test_lines_join_the_samples_of_a_donor():
         ([1, 2] * 4, ["1", "2"]),
         ([1.0, 2.0, np.nan, 2.0] * 2, ["1", "2", "missing"]),
         (["a", "Unknown", "b", None] * 2, ["a", "b", "Unknown, missing"]),
+        ([2.5] * 8, ["2.5"]),
         (np.arange(8) * 7 + 30, None),
         (pd.date_range("2020-01-01", periods=8).astype(str), None),
     ],

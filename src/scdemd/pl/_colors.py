@@ -36,8 +36,8 @@ class Colors:
     #: For a quantity, only the entry for missing values.
     categories: dict[str, Any]
     scale: ScalarMappable | None = None
-    #: Whether the scale counts the days since 1970.
-    dates: bool = False
+    #: numpy's letter for the values: "M" for dates and "m" for durations, which the scale counts in days.
+    kind: str = "f"
 
     def ticks(self, most: int) -> dict[float, str]:
         """Return at most so many round values along the scale, with their labels."""
@@ -45,7 +45,7 @@ class Colors:
         from matplotlib.ticker import MaxNLocator
 
         norm: Any = self.scale and self.scale.norm
-        if self.dates:
+        if self.kind == "M":
             days = norm.inverse(np.linspace(0.2, 0.8, (most + 1) // 2))
             return {day: f"{pd.Timestamp(day, unit='D'):%Y-%m-%d}" for day in days}
         low, high = float(norm.vmin), float(norm.vmax)
@@ -54,7 +54,9 @@ class Colors:
             ticks = np.append([0] * (low == 0), ticks[:: len(ticks) // most + 1])
         else:
             ticks = np.asarray(MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high))
-        return {tick: f"{tick:,.6g}" for tick in ticks.tolist() if low <= tick <= high}
+        return {
+            tick: f"{tick:,.6g}" + " d" * (self.kind == "m") for tick in ticks.tolist() if low <= tick <= high
+        }
 
 
 def _rgb(colors: Sequence[Any]) -> np.ndarray:
@@ -142,11 +144,11 @@ def colors_of(
     from matplotlib.colors import to_rgba, to_rgba_array
 
     if (quantity := _as_quantity(values)) is not None:
-        numbers, dates = quantity
+        numbers, kind = quantity
         finite = np.isfinite(numbers)
         scale = ScalarMappable(_norm(numbers[finite]), cmap)
         rgba = np.where(finite[:, None], scale.to_rgba(np.where(finite, numbers, 0)), to_rgba(MISSING))
-        return Colors(rgba, {} if finite.all() else {"missing": MISSING}, scale, dates)
+        return Colors(rgba, {} if finite.all() else {"missing": MISSING}, scale, kind)
     labels = _inputs.as_labels(values)
     unknown = _inputs.is_placeholder(labels.names)
     names, stored = labels.names[~unknown], read_palette(adata, str(values.name))
@@ -158,8 +160,8 @@ def colors_of(
     return Colors(rgba, categories | ({", ".join(grey): MISSING} if grey else {}))
 
 
-def _as_quantity(values: pd.Series) -> tuple[np.ndarray, bool] | None:
-    """Return a quantity as numbers, with times in days, and whether they are dates; None for categories."""
+def _as_quantity(values: pd.Series) -> tuple[np.ndarray, str] | None:
+    """Return a quantity as numbers, with times in days, and their kind; None for categories or one value."""
     try:
         values = as_quantity(values)
     except ValueError:  # dates whose day and month cannot be told apart are still labels
@@ -170,7 +172,9 @@ def _as_quantity(values: pd.Series) -> tuple[np.ndarray, bool] | None:
     elif _inputs.looks_like_codes(values):
         return None
     numbers = _inputs.as_numbers(values)
-    return (numbers, kind == "M") if numbers is not None and np.isfinite(numbers).any() else None
+    if numbers is None or len(np.unique(numbers[np.isfinite(numbers)])) < 2:
+        return None
+    return numbers, kind
 
 
 def distinct_colors(columns: Mapping[str, pd.Series], adata: AnnData, palette: Palette) -> dict[str, Colors]:

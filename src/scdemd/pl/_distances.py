@@ -94,5 +94,6 @@ def distances(
     if font := font_for(n, size_in_inches(panel)[1]):
         name_rows(panel, cohort.ids[order], fontsize=font)
     height = annotate(panel, colors, drawn)
-    _dendrogram(panel.inset_axes((0, height, 1, 0.6), transform=along_edge(panel, 1)), tree, order)
+    above = panel.inset_axes((0, height, 1, 0.12 * size_in_inches(panel)[1]), transform=along_edge(panel, 1))
+    _dendrogram(above, tree, order)
     return finish([panel], ax, show)
