@@ -24,11 +24,12 @@ _STEPS = 32
 #: Shares are the less noisy where samples have the same cell types. Only distances relate cells that no two
 #: samples share, such as tumours.
 _WEIGHTS = {"shares": 1.0, "distances": 0.6}
-#: The level for there being clusters at all, and the level for more of them once there are some.
-_FIRST_LEVEL, _FURTHER_LEVEL = 0.05, 0.15
+#: The level for there being clusters at all, which is low as several numbers of them are tried; and the
+#: level for more of them once there are some.
+_FIRST_LEVEL, _FURTHER_LEVEL = 0.025, 0.15
 #: Any cut through an even gradient has a separation of sqrt(3), and a bend adds a little. In a large cohort
-#: that would be significant, so clusters also need this much, or 4.4 standard deviations between centres.
-_LEAST_SEPARATION = 2.2
+#: that would be significant, so clusters also need this much, or 4.6 standard deviations between centres.
+_LEAST_SEPARATION = 2.3
 _NULL_DRAWS, _RESAMPLES = 499, 100
 _PART_RESAMPLED = 0.8
 #: Lloyd's rounds from a good start; later ones move hardly a sample.
