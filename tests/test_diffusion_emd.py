@@ -40,7 +40,7 @@ def test_exact_is_the_dense_formula(options):
 
 @pytest.mark.parametrize(
     "adata",
-    [scdemd.datasets.simulated_cohort(16_000, 20, rng=1), scdemd.datasets.swiss_roll(30, 200)],
+    [scdemd.datasets.simulated_cohort(17_000, 20, rng=1), scdemd.datasets.swiss_roll(30, 200)],
     ids=["cohort", "roll"],
 )
 def test_default_is_close_to_exact(adata):
@@ -212,6 +212,31 @@ def test_nearest_samples_without_all_pairs():
     )
     with pytest.raises(ValueError, match="pairwise=False"):
         scdemd.get.distances(adata)
+
+
+def test_thousands_of_samples_diffuse_from_the_columns_to_the_same_result(monkeypatch):
+    adata = scdemd.datasets.simulated_cohort(6000, 300, n_types=6, n_pcs=8, size_spread=0)
+    monkeypatch.setattr("scdemd._diffusion.model._MANY_SAMPLES", 300)
+    monkeypatch.setattr("scdemd._diffusion.model.MAX_WIDTH", 8192)
+    results = []
+    for answer in (False, True):
+        monkeypatch.setattr("scdemd._diffusion.transposed.pays", lambda *_, answer=answer: answer)
+        corrected, result = upper(demd(adata)), adata.uns["diffusion_emd"]
+        results.append((corrected, pdist(result["embedding"][:60], "cityblock"), result["shares"]))
+    (corrected, plain, shares), found = results
+    assert np.median(np.abs(found[0] / corrected - 1)) <= 0.03
+    assert np.median(np.abs(found[1] / plain - 1)) <= 0.01
+    np.testing.assert_allclose(found[1], plain, rtol=0.05)
+    assert 0 < np.abs(found[2] - shares).mean() <= 0.02
+
+
+def test_one_marker_follows_the_emd_along_its_axis():
+    rng, sample = np.random.default_rng(0), np.repeat(np.arange(12), 1500)
+    x = rng.uniform(0, 3, 12)[sample] + rng.normal(size=len(sample))
+    adata = cells(x[:, None], sample)
+    truth = pdist(np.sort(x.reshape(12, -1)), "cityblock")
+    assert spearmanr(upper(demd(adata)), truth)[0] >= 0.95
+    assert adata.uns["diffusion_emd"]["model"]["scales"]["fine"] <= 8
 
 
 def test_copy_leaves_the_input(cohort):

@@ -10,7 +10,9 @@ from scdemd._diffusion import Diffusion, Scales
 from .reference import dense_walk, diffused
 from .test_graph import graph_of, points
 
-PRECISIONS = pytest.mark.parametrize(("exact", "tolerance"), [(False, 4e-3), (True, 1e-6)])
+PRECISIONS = pytest.mark.parametrize(
+    ("precision", "tolerance"), [({}, 4e-3), ({"packed": True}, 6e-3), ({"exact": True}, 1e-6)]
+)
 
 
 def signed_measures(n_measures, n_cells):
@@ -19,15 +21,17 @@ def signed_measures(n_measures, n_cells):
 
 def assert_close(found, truth, start, tolerance):
     assert np.linalg.norm(found - truth) <= tolerance * np.linalg.norm(start.data)
-    np.testing.assert_allclose(found.sum(axis=1), truth.sum(axis=1), atol=1e-4 * start.shape[1])
+    np.testing.assert_allclose(
+        found.sum(axis=1), truth.sum(axis=1), atol=0.1 * tolerance * start.shape[1] + 1e-4
+    )
 
 
 @PRECISIONS
 @pytest.mark.parametrize("mixed", [False, True])
-def test_stream_gives_densities_on_the_original_cells(exact, tolerance, mixed):
+def test_stream_gives_densities_on_the_original_cells(precision, tolerance, mixed):
     rng, on_graph = np.random.default_rng(0), np.arange(310) % 31 > 0
     graph = _graph.pad_graph(graph_of(points(300, 3)), on_graph)
-    operator = Diffusion.on(graph, 0.5, rng.permutation(np.flatnonzero(on_graph)), exact=exact)
+    operator = Diffusion.on(graph, 0.5, rng.permutation(np.flatnonzero(on_graph)), **precision)
     measures = sparse.csr_array(signed_measures(37, 310).toarray() * on_graph)
     mixing = rng.normal(0, 0.15, (21, 37)) if mixed else None
     truth = diffused(graph, mixing @ measures if mixed else measures, 37, 0.5)
@@ -39,9 +43,12 @@ def test_stream_gives_densities_on_the_original_cells(exact, tolerance, mixed):
 
 @PRECISIONS
 @pytest.mark.parametrize("strength", [0.1, 1, 100])
-def test_bands_are_differences_of_powers_and_conserve_mass(exact, tolerance, strength):
-    graph, measures = graph_of(points(300, 3)) * np.float32(strength), signed_measures(5, 300)
-    operator, groups = Diffusion.on(graph, 1, exact=exact), np.array([0, 100, 300])
+def test_bands_are_differences_of_powers_and_conserve_mass(precision, tolerance, strength):
+    graph, measures = (
+        graph_of(points(300, 3)) * np.float32(strength),
+        signed_measures(16 + 9 * ("packed" in precision), 300),
+    )
+    operator, groups = Diffusion.on(graph, 1, **precision), np.array([0, 100, 300])
     times = [measures @ np.linalg.matrix_power(dense_walk(graph), 2**level) for level in range(11)]
     for band, truth in zip(
         Scales(0.25, 10, 10).of_doublings(operator.bands(measures)),
@@ -50,7 +57,7 @@ def test_bands_are_differences_of_powers_and_conserve_mass(exact, tolerance, str
     ):
         change = band.change(np.arange(300))
         assert_close(change, truth, measures, tolerance)
-        np.testing.assert_allclose(band.norms(), np.abs(change).sum(axis=1), rtol=1e-4)
+        np.testing.assert_allclose(band.norms(), np.abs(change).sum(axis=1), rtol=1e-4, atol=1e-5)
         pooled = band.mass_after(groups) - band.mass_before(groups)
         np.testing.assert_allclose(pooled, np.add.reduceat(change, groups[:-1], axis=1), atol=1e-4)
 

@@ -1,6 +1,8 @@
-"""The compiled loops of the diffusion operator, on blocks of `LANES` densities at once.
+"""The compiled loops of the diffusion operator, on blocks of densities.
 
-A block is a C-ordered array of cells by `LANES`, so a cell's row is one vector register or two.
+A block is a C-ordered array of cells by `WORDS`, so a cell's row is one cache line. A word is a float, or
+holds two packed densities: word `w` then has the lanes `w` and `WORDS + w`. The densities in a block
+count in multiples of a `unit`.
 """
 
 from __future__ import annotations
@@ -13,18 +15,22 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from .._graph.simd import aligned_empty, broadcast
 from .._parallel import kernel, over_rows
+from .packing import FLOOR, join, pack, split, unpack
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from .._graph import Walk
 
-LANES = 16
+WORDS = 16
 #: Rows in one piece of work for a thread.
 _ROWS = 8192
 #: Rows are fetched this many edges before they are needed.
 _AHEAD = 128
+#: Rows that are summed in single precision.
+_SUMMED = 1024
 
 
 def _prefetch(builder: Any, address: Any) -> None:
@@ -45,15 +51,14 @@ def _update_row(
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(context.get_value_type(data.dtype), LANES)
+        vector = ir.VectorType(context.get_value_type(data.dtype), WORDS)
+        line = ir.VectorType(context.get_value_type(blocks.dtype.dtype), WORDS)
         weights, columns = (
             context.make_array(data)(context, builder, args[0]),
             context.make_array(indices)(context, builder, args[1]),
         )
         out, *sources = (
-            builder.bitcast(
-                context.make_array(blocks.dtype)(context, builder, block).data, vector.as_pointer()
-            )
+            builder.bitcast(context.make_array(blocks.dtype)(context, builder, block).data, line.as_pointer())
             for block in cgutils.unpack_tuple(builder, args[5])
         )
         *own_factors, factor = cgutils.unpack_tuple(builder, args[6])
@@ -61,26 +66,28 @@ def _update_row(
         def load(source: Any, at: Any) -> Any:
             return builder.load(builder.gep(source, [at]), align=4)
 
-        def times(scalar: Any, values: Any) -> Any:
-            first = builder.insert_element(ir.Constant(vector, None), scalar, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(
-                first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-            )
-            return builder.fmul(spread, values, flags=("contract",))
+        def add_scaled(sums: list[Any], scalar: Any, terms: list[Any]) -> list[Any]:
+            scale, flags = broadcast(builder, scalar, WORDS), ("contract",)
+            products = [builder.fmul(scale, term, flags=flags) for term in terms]
+            return [builder.fadd(*pair, flags=flags) for pair in zip(sums, products, strict=True)]
 
-        # Starting just above zero keeps the far tails out of the slow denormal range.
-        total = cgutils.alloca_once_value(builder, ir.Constant(vector, [1e-30] * LANES))
+        floors = [vector(FLOOR)] * (1 if line == vector else 2)
+        totals = [cgutils.alloca_once_value(builder, floor) for floor in floors]
         ahead = args[3].type(_AHEAD)
         has_room = builder.icmp_signed("<", builder.add(args[3], ahead), columns.nitems)
         coming = builder.gep(columns.data, [builder.select(has_room, ahead, ahead.type(0))])
         with cgutils.for_range(builder, args[3], start=args[2]) as edge:
             _prefetch(builder, builder.gep(sources[0], [load(coming, edge.index)]))
-            term = times(load(weights.data, edge.index), load(sources[0], load(columns.data, edge.index)))
-            builder.store(builder.fadd(builder.load(total), term, flags=("contract",)), total)
-        result = times(factor, builder.load(total))
+            terms = unpack(builder, load(sources[0], load(columns.data, edge.index)))
+            sums = add_scaled(
+                [builder.load(total) for total in totals], load(weights.data, edge.index), terms
+            )
+            for total, value in zip(totals, sums, strict=True):
+                builder.store(value, total)
+        result = add_scaled(floors, factor, [builder.load(total) for total in totals])
         for own_factor, source in zip(own_factors, sources, strict=True):
-            result = builder.fadd(result, times(own_factor, load(source, args[4])), flags=("contract",))
-        builder.store(result, builder.gep(out, [args[4]]), align=4)
+            result = add_scaled(result, own_factor, unpack(builder, load(source, args[4])))
+        builder.store(pack(builder, result), builder.gep(out, [args[4]]), align=4)
 
     return types.void(data, indices, types.intp, types.intp, types.intp, blocks, factors), build
 
@@ -99,12 +106,9 @@ def _update_rows(
         _update_row(data, indices, indptr[row], indptr[row + 1], row, blocks, factors)
 
 
-def new_block(walk: Walk) -> np.ndarray:
+def new_block(n_rows: int, dtype: np.dtype) -> np.ndarray:
     """Return an uninitialised block whose rows do not straddle cache lines."""
-    n, dtype = len(walk.degree), walk.degree.dtype
-    memory = np.empty((n + 1) * LANES, dtype)
-    start = -memory.ctypes.data % 64 // dtype.itemsize
-    return memory[start : start + n * LANES].reshape(n, LANES)
+    return aligned_empty((n_rows, WORDS), dtype)
 
 
 def _combine(walk: Walk, blocks: tuple[np.ndarray, ...], factors: tuple[float, ...]) -> None:
@@ -132,7 +136,7 @@ def apply_series(
 
 def polynomials(walk: Walk, x: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the Chebyshev polynomials of `P`, times `x`, in rising order. `x` and each are overwritten."""
-    slope, newer, older = 2 / (1 - walk.lowest), x, new_block(walk)
+    slope, newer, older = 2 / (1 - walk.lowest), x, new_block(len(x), x.dtype)
     yield x
     _combine(walk, (older, x, x, x), (1 - slope, 0, 0, slope))
     while True:
@@ -143,70 +147,115 @@ def polynomials(walk: Walk, x: np.ndarray) -> Iterator[np.ndarray]:
 
 @kernel
 def fill(
-    out: np.ndarray,
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    offset: np.ndarray,
-    degree: np.ndarray,
+    out: np.ndarray, unit: float, degree: np.ndarray, measures: tuple[np.ndarray, ...], offset: np.ndarray
 ) -> None:
-    """Write sparse measures, less `offset`, as densities."""
-    for cell in range(len(out)):
-        value = -offset[cell] / degree[cell]
-        for lane in range(out.shape[1]):
-            out[cell, lane] = value
+    """Write the rows of a CSR matrix of measures, less `offset`, as densities."""
+    data, indices, indptr = measures
+    for row in range(len(out)):
+        value = -offset[row] / (degree[row] * unit)
+        word = join(out, value, value)
+        for at in range(WORDS):
+            out[row, at] = word
     for lane in range(len(indptr) - 1):
         for entry in range(indptr[lane], indptr[lane + 1]):
-            out[indices[entry], lane] += data[entry] / degree[indices[entry]]
+            row = indices[entry]
+            value, (first, second) = data[entry] / (degree[row] * unit), split(out[row, lane % WORDS])
+            out[row, lane % WORDS] = join(
+                out, first + value * (lane < WORDS), second + value * (lane >= WORDS)
+            )
 
 
 @kernel
 def mix(
-    out: np.ndarray,
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    weights: np.ndarray,
-    degree: np.ndarray,
+    out: np.ndarray, unit: float, degree: np.ndarray, measures: tuple[np.ndarray, ...], weights: np.ndarray
 ) -> None:
-    """Write signed sums of all measures as densities, with `weights` as measures by `LANES`."""
-    out[:] = 0
-    for sample in range(len(indptr) - 1):
-        for entry in range(indptr[sample], indptr[sample + 1]):
-            cell = indices[entry]
-            density = data[entry] / degree[cell]
-            for lane in range(out.shape[1]):
-                out[cell, lane] += density * weights[sample, lane]
+    """Write signed sums of the rows of a CSC matrix as densities, with `weights` as measures by lanes."""
+    (data, indices, indptr), total = measures, np.empty(2 * WORDS)
+    for row in range(len(out)):
+        total[:], scale = 0, 1 / (degree[row] * unit)
+        for entry in range(indptr[row], indptr[row + 1]):
+            value, own = data[entry] * scale, weights[indices[entry]]
+            for lane in range(2 * WORDS):
+                total[lane] += value * own[lane]
+        for at in range(WORDS):
+            out[row, at] = join(out, total[at], total[WORDS + at])
 
 
 @kernel
-def pool(x: np.ndarray, degree: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Sum a block of densities to mass, as lanes by groups."""
-    out = np.zeros((len(groups) - 1, LANES), x.dtype)
+def read(block: np.ndarray, unit: float, rows: np.ndarray, out: np.ndarray) -> None:
+    """Write the densities of the first lanes in `rows`. A row of -1 has none."""
+    for at, row in enumerate(rows):
+        words, own, scale = block[row], out[at], unit * (row >= 0)
+        for lane in range(min(len(own), WORDS)):
+            own[lane] = split(words[lane])[0] * scale
+        for lane in range(len(own) - WORDS):
+            own[WORDS + lane] = split(words[lane])[1] * scale
+
+
+@kernel
+def pool(block: np.ndarray, unit: float, degree: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the mass, as lanes by groups."""
+    out = np.zeros((len(groups) - 1, 2 * WORDS), degree.dtype)
     for group in range(len(groups) - 1):
-        for cell in range(groups[group], groups[group + 1]):
-            for lane in range(x.shape[1]):
-                out[group, lane] += x[cell, lane] * degree[cell]
+        total = out[group]
+        for row in range(groups[group], groups[group + 1]):
+            words, scale = block[row], degree.dtype.type(degree[row] * unit)
+            for at in range(len(words)):
+                first, second = split(words[at])
+                total[at] += first * scale
+                total[WORDS + at] += second * scale
     return out.T
 
 
 @kernel
-def row_norms(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray, first: int) -> np.ndarray:
-    """Return each row's L2 norm in a band, over the lanes from `first` on."""
+def row_norms(
+    earlier: np.ndarray, later: np.ndarray, unit: float, degree: np.ndarray, skip: int
+) -> np.ndarray:
+    """Return each row's L2 norm in a band, without the first `skip` lanes."""
     out = np.empty(len(degree), np.float32)
-    for cell in range(len(degree)):
-        total = 0.0
-        for lane in range(first, later.shape[1]):
-            total += np.float64(later[cell, lane] - earlier[cell, lane]) ** 2
-        out[cell] = np.sqrt(total) * degree[cell]
+    counts = (np.arange(WORDS) >= skip).astype(np.float32)
+    for row in range(len(degree)):
+        old, new, scale, total = earlier[row], later[row], np.float32(degree[row] * unit), np.float32(0)
+        for at in range(len(new)):
+            (a, b), (c, d) = split(old[at]), split(new[at])
+            total += counts[at] * ((c - a) * np.float64(scale)) ** 2 + ((d - b) * np.float64(scale)) ** 2
+        out[row] = np.sqrt(total)
     return out
 
 
 @kernel
-def lane_norms(earlier: np.ndarray, later: np.ndarray, degree: np.ndarray) -> np.ndarray:
+def lane_norms(earlier: np.ndarray, later: np.ndarray, unit: float, degree: np.ndarray) -> np.ndarray:
     """Return each lane's L1 norm in a band."""
-    total = np.zeros(LANES)
-    for cell in range(len(degree)):
-        for lane in range(later.shape[1]):
-            total[lane] += abs(later[cell, lane] - earlier[cell, lane]) * degree[cell]
-    return total
+    out, total = np.zeros(2 * WORDS), np.empty(2 * WORDS, degree.dtype)
+    for start in range(0, len(degree), _SUMMED):
+        total[:] = 0
+        for row in range(start, min(start + _SUMMED, len(degree))):
+            old, new, scale = earlier[row], later[row], degree.dtype.type(degree[row] * unit)
+            for at in range(len(new)):
+                (a, b), (c, d) = split(old[at]), split(new[at])
+                total[at] += abs(c - a) * scale
+                total[WORDS + at] += abs(d - b) * scale
+        out += total
+    return out
+
+
+@kernel
+def integrate(
+    earlier: np.ndarray, later: np.ndarray, unit: float, measures: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a CSR matrix of measures times a band's densities, and the same of their absolute values."""
+    data, indices, indptr = measures
+    signed = np.zeros((len(indptr) - 1, 2 * WORDS), np.float32)
+    absolute = np.zeros_like(signed)
+    for measure in range(len(signed)):
+        total, size = signed[measure], absolute[measure]
+        for entry in range(indptr[measure], indptr[measure + 1]):
+            old, new, scale = earlier[indices[entry]], later[indices[entry]], np.float32(data[entry] * unit)
+            for at in range(len(new)):
+                (a, b), (c, d) = split(old[at]), split(new[at])
+                first, second = (c - a) * scale, (d - b) * scale
+                total[at] += first
+                total[WORDS + at] += second
+                size[at] += abs(first)
+                size[WORDS + at] += abs(second)
+    return signed, absolute

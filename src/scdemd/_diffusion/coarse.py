@@ -18,11 +18,22 @@ if TYPE_CHECKING:
 
     from .._graph import Hierarchy, Walk
 
-_STEPS_PER_CELL = 32
-_PAIRS_PER_GROUP = 512
+#: The walks take at least so many steps per cell, and give so many pairs of visits per group.
+_STEPS_PER_CELL, _PAIRS_PER_GROUP = 32, 512
+#: No more groups than this have neighbours; the others are whole components.
+_MOST_LINKED = 1024
+#: Walks last for `2^_LEVELS` lags, which shows how the slow modes really decay.
 _LEVELS = 3
+#: Walkers in one piece of work, and in the test of whether groups mix.
+_WALKERS = 2048
+#: With more walks than this still in their group after a lag, where in it they started matters.
 _STAYING = 0.3
-_NEGLIGIBLE = 0.01
+#: A smaller eigenvalue is counting noise, and so is a mode's later correlation below `_MEASURABLE`.
+_NEGLIGIBLE, _MEASURABLE = 0.01, 0.5
+#: High powers need eigenvalues above this to more digits than float32 has.
+_NEAR_ONE = 0.99
+#: Pooling is taken to speed up a mode by at most this factor.
+_MOST_SPEEDUP = 4
 #: A gain that float32 would not show.
 _DEAD = 1e-7
 
@@ -142,13 +153,13 @@ def _visits(
             visits.append(group_of[cells])
         return np.array(visits)
 
-    parts = ranges(n_walks, 2048)
+    parts = ranges(n_walks, _WALKERS)
     return np.concatenate(thread_map(run, list(zip(parts, rng.spawn(len(parts)), strict=True))), axis=1)
 
 
 def mixes_groups(walk: Walk, hierarchy: Hierarchy, lag: int, rng: np.random.Generator) -> bool:
     """Tell whether most walks leave their group within `lag` steps, as the operator needs."""
-    start, end = _visits(walk, hierarchy.groups, lag, 1, 2048, rng)
+    start, end = _visits(walk, hierarchy.groups, lag, 1, _WALKERS, rng)
     is_component = np.isin(hierarchy.groups[:-1], hierarchy.components) & np.isin(
         hierarchy.groups[1:], hierarchy.components
     )
@@ -157,7 +168,9 @@ def mixes_groups(walk: Walk, hierarchy: Hierarchy, lag: int, rng: np.random.Gene
 
 def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Generator) -> Coarse:
     """Estimate the operator for `lag` steps from random walks."""
-    n_pairs = max(_STEPS_PER_CELL * len(walk.degree) // lag, _PAIRS_PER_GROUP * min(len(groups), 1024))
+    n_pairs = max(
+        _STEPS_PER_CELL * len(walk.degree) // lag, _PAIRS_PER_GROUP * min(len(groups), _MOST_LINKED)
+    )
     visits = _visits(walk, groups, lag, 2**_LEVELS, n_pairs // 2**_LEVELS, rng)
     is_connected = (
         np.bincount(visits[:, (visits != visits[0]).any(axis=0)].ravel(), minlength=len(groups) - 1) > 0
@@ -180,16 +193,15 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
         modes = vectors[:, some] / root_mass[:, None]
         return 1 - np.einsum("ij,ij->j", modes, (np.diag(counts.sum(axis=1)) - counts) @ modes).clip(0)
 
-    # High powers need the largest eigenvalues to more digits than float32 has.
-    values[values > 0.99] = correlations(once, values > 0.99)
+    values[values > _NEAR_ONE] = correlations(once, values > _NEAR_ONE)
 
     # Pooling forgets where in its group a walker is, so powers of the operator mix too fast. That loss
     # is the same at all long lags, so the ratio of a mode's correlations at two of them is its true decay.
     decay, correlation = values.copy(), values.copy()
     for level in range(_LEVELS):
-        slow = np.flatnonzero(correlation > (0.5 if level else 0))
+        slow = np.flatnonzero(correlation > (_MEASURABLE if level else 0))
         later = correlations(count(2 ** (level + 1)), slow)
         decay[slow] = np.maximum(later / correlation[slow], 0) ** 0.5**level
         correlation[slow] = later
-    decay = np.clip(decay, values, values**0.25)
+    decay = np.clip(decay, values, values ** (1 / _MOST_SPEEDUP))
     return Coarse(groups, np.flatnonzero(is_connected), root_mass.astype(np.float32), values, decay, vectors)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
+from . import transposed
 from .fine import Fine, from_samples
 from .measures import canonical_order, mass_per_group, noise_draw
 from .shares import Probes, as_shares, pooled_measure
@@ -143,7 +144,8 @@ def embed(
     # Two more rows give the shares: the pooled cells, and no mass at all, which shows the centre's.
     extra = pooled_measure(model.centre > 0), sparse.csr_array((1, measures.shape[1]))
     rows, places = sparse.vstack([measures, *extra], format="csr"), np.append(order, [n, n + 1])
-    signal, noise = from_samples(operator, model, rows, draws, places, client)
+    diffuse = transposed.from_columns if transposed.pays(model, measures, n_draws) else from_samples
+    signal, noise = diffuse(operator, model, rows, draws, places, client)
     if coarse is not None:
         if draws:
             # Of the draw on the cells, only what its sums per group do not explain is kept.

@@ -12,8 +12,11 @@ from scipy import linalg
 from .._graph import Neighbors, nearest_in
 from .._parallel import kernel, ranges, thread_iter, thread_map
 
-_COMPONENTS = 64
-_TRAINING = 640
+#: Principal components, and the samples that they are fitted on: ten for each.
+_COMPONENTS, _TRAINING = 64, 640
+#: Candidates per sample, and more per neighbour asked for. They hold about 95% of the true nearest.
+_CANDIDATES, _PER_NEIGHBOR = 90, 5
+#: Columns in one piece of work.
 _SPAN = 128
 
 
@@ -59,7 +62,7 @@ def _candidates(signal: np.ndarray, count: int, rng: np.random.Generator) -> np.
 
 def search_embedding(signal: np.ndarray, k: int) -> Neighbors:
     """Return each row's `k` nearest other rows, or as many as there are."""
-    n, count = len(signal), 90 + 5 * k
+    n, count = len(signal), _CANDIDATES + _PER_NEIGHBOR * k
     if n <= count:
         others = np.tile(np.arange(n, dtype=np.int32), (n, 1))
     else:

@@ -32,7 +32,7 @@ def witness(operator: Diffusion, model: Model, difference: np.ndarray) -> np.nda
     scales, coarse, terms = model.scales, model.coarse, []
     bands = scales.of_doublings(operator.bands(sparse.csr_array(difference[None, model.order])))
     for weight, band in zip(scales.weights, islice(bands, scales.n_fine), strict=False):
-        terms.append(weight * np.sign(band.change(slice(None))[0], dtype=np.float32))
+        terms.append(weight * np.sign(band.change(np.arange(len(model.order)))[0], dtype=np.float32))
     if coarse is not None:
         terms.append(_coarse_part(coarse, scales, band.mass_after(coarse.groups))[coarse.group_of])
 

@@ -2,31 +2,31 @@
 
 from .anchors import anchor
 from .hierarchy import Hierarchy, build_hierarchy
-from .kernels import compact, decay_kernel, gaussian_kernel, pad_graph, subgraph, symmetric
-from .lists import Lists, closest, kmeans
-from .neighbors import Neighbors, make_lists, nearest_in, nearest_neighbors
+from .kernels import cell_graph, compact, gaussian_kernel, pad_graph, subgraph, symmetric
+from .kmeans import Clusters, closest, kmeans
+from .neighbors import Neighbors, nearest_in, nearest_neighbors, search_clusters
 from .overlap import mixing, separate_sets
 from .walk import Walk, diameter, random_walk
 
 __all__ = [
+    "Clusters",
     "Hierarchy",
-    "Lists",
     "Neighbors",
     "Walk",
     "anchor",
     "build_hierarchy",
+    "cell_graph",
     "closest",
     "compact",
-    "decay_kernel",
     "diameter",
     "gaussian_kernel",
     "kmeans",
-    "make_lists",
     "mixing",
     "nearest_in",
     "nearest_neighbors",
     "pad_graph",
     "random_walk",
+    "search_clusters",
     "separate_sets",
     "subgraph",
     "symmetric",

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._parallel import kernel
-from .neighbors import make_lists, nearest_in
+from .neighbors import nearest_in, search_clusters
 
 if TYPE_CHECKING:
     from scipy import sparse
 
-_PROBES = 1000
+#: The graph's cells that show what is usual, and how many neighbours are searched for one of another sample.
+_PROBES, _SEARCHED = 1000, 32
+#: Identical cells have edges of no length, so all get this part of the mean length added.
+_LEAST_EDGE = 0.1
 #: This share of the graph's own cells would count as on the manifold, if their sample were new.
 _ON_MANIFOLD = 0.99
 
@@ -37,13 +40,13 @@ def anchor(
     That is judged by the way to this cell over the mean length of the cell's edges, against the same
     ratio for the way from a cell of `x` to the nearest that has another sample as its owner.
     """
-    lists, probes = make_lists(x, rng), rng.choice(len(x), min(len(x), _PROBES), replace=False)
-    new, old = nearest_in(x, queries, 1, rng, lists), nearest_in(x, x[probes], 32, rng, lists)
+    clusters, probes = search_clusters(x, rng), rng.choice(len(x), min(len(x), _PROBES), replace=False)
+    new, old = nearest_in(x, queries, 1, rng, clusters), nearest_in(x, x[probes], _SEARCHED, rng, clusters)
     foreign = owners[old.indices] != owners[probes, None]
     first = np.arange(len(probes)), np.where(foreign.any(axis=1), foreign.argmax(axis=1), -1)
     cells = np.concatenate([old.indices[first], new.indices[:, 0]])
     edges = _mean_edges(x, graph.indices, graph.indptr, cells)
     ratios = np.concatenate([old.distances[first], new.distances[:, 0]]) / (
-        edges + 0.1 * edges.mean() + 1e-20
+        edges + _LEAST_EDGE * edges.mean() + 1e-20
     )
     return new.indices[:, 0], ratios[len(probes) :] > np.quantile(ratios[: len(probes)], _ON_MANIFOLD)

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from .._parallel import n_threads, ranges, thread_map
 from .copies import Copies
+from .neighbors import Neighbors, nearest_neighbors
 
-if TYPE_CHECKING:
-    from .neighbors import Neighbors
+#: Along a single axis, more cells only make neighbourhoods narrower and the walk slower, with the square of
+#: their number. So from `_LEVELS_FROM` cells the axis is rounded to this many equally filled levels.
+_LEVELS, _LEVELS_FROM = 2048, 10_000
+#: A wider range of paces would freeze outlying cells, and widen the spectrum that the series must cover.
+_MOST_PACE = 3
+
+
+def cell_graph(x: np.ndarray, k: int, kernel: str, rng: np.random.Generator) -> sparse.csr_array:
+    """Return the graph that links each cell to about `k` others, under the "gauss" or the "decay" kernel."""
+    if x.shape[1] == 1 and len(x) > _LEVELS_FROM:
+        marks = np.sort(x[:, 0])[(np.arange(_LEVELS) * (len(x) / _LEVELS)).astype(int)]
+        level = np.searchsorted(marks, x[:, 0], "right") - 1
+        x = (np.bincount(level, x[:, 0]) / np.bincount(level).clip(1)).astype(np.float32)[level, None]
+    return decay_kernel(x, k, rng) if kernel == "decay" else gaussian_kernel(nearest_neighbors(x, k, rng))
 
 
 def gaussian_kernel(neighbors: Neighbors) -> sparse.csr_array:
@@ -25,7 +37,7 @@ def gaussian_kernel(neighbors: Neighbors) -> sparse.csr_array:
     """
     n, k = neighbors.indices.shape
     reach = np.maximum(neighbors.distances[:, -1:], 1e-20)
-    half_pace = np.clip(np.median(reach[:: n // 16384 + 1]) / reach, 1 / 3, 3) / 2
+    half_pace = np.clip(np.median(reach[:: n // 16384 + 1]) / reach, 1 / _MOST_PACE, _MOST_PACE) / 2
 
     def directed(rows: slice) -> sparse.csr_array:
         weights = half_pace[rows] * np.exp(-np.square(2 * neighbors.distances[rows] / reach[rows]))

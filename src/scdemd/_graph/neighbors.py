@@ -1,7 +1,7 @@
-"""Nearest neighbours by k-means lists and blocked matrix products.
+"""Nearest neighbours through k-means clusters and blocked matrix products.
 
-A query enters every list whose dividing plane lies within a share (the reach) of its current
-search radius. A reach of 1 is exact; on large data a pilot finds the reach that gives the recall.
+A query enters every cluster that could hold a nearer point, which is exact. On large data it also skips
+those whose centre is much further than its own cluster's; a pilot finds how much, for a set recall.
 """
 
 from __future__ import annotations
@@ -13,13 +13,17 @@ from scipy.spatial.distance import cdist
 
 from .._parallel import over_rows, ranges, thread_map
 from .copies import Copies
-from .lists import Lists, closest, kmeans
-from .scan import STRIDE, clearances, pack, scan
+from .kmeans import Clusters, closest, kmeans
+from .scan import FAR, STRIDE, clearances, pack, scan
+from .simd import aligned_empty
 
 EXACT_UP_TO = 10_000
-_RECALL = 0.975
-_PILOT = 384
+#: The part of the true neighbours that a larger search finds, as measured on `_PILOT` queries.
+_RECALL, _PILOT = 0.975, 384
+#: Queries in one piece of work. They are neighbours, so they share the clusters that they load.
 _CHUNK = 512
+#: Entering a smaller cluster would cost more than scoring its points.
+_LEAST_CLUSTER = 128
 
 
 @dataclass(frozen=True)
@@ -31,76 +35,84 @@ class Neighbors:
 
 
 class _Index:
-    def __init__(self, x: np.ndarray, lists: Lists, searchable: np.ndarray) -> None:
-        self.lists = lists
-        labels = lists.labels[searchable]
-        sizes = np.bincount(labels, minlength=len(lists.centres))
+    def __init__(self, x: np.ndarray, clusters: Clusters, searchable: np.ndarray) -> None:
+        self.clusters = clusters
+        labels = clusters.labels[searchable]
+        sizes = np.bincount(labels, minlength=len(clusters.centres))
         padding = -sizes % STRIDE
         self.bounds = np.concatenate([[0], np.cumsum(sizes + padding)])
         self.filled = sizes > 0
-        self.members = np.insert(searchable[_by_list(labels)], np.repeat(np.cumsum(sizes), padding), -1)
-        self.packed = np.empty(self.bounds[-1] * (x.shape[1] + 2), np.float32)
-        over_rows(pack, len(sizes), x, lists.centres, self.bounds, self.members, self.packed, size=32)
-        gaps = cdist(lists.centres, lists.centres)
+        self.members = np.insert(searchable[_by_cluster(labels)], np.repeat(np.cumsum(sizes), padding), -1)
+        self.packed = aligned_empty((self.bounds[-1] // STRIDE, x.shape[1] + 2, STRIDE), np.float32)
+        over_rows(pack, len(sizes), x, clusters.centres, self.bounds, self.members, self.packed, size=32)
+        self.centres = np.column_stack([clusters.centres, -0.5 * np.square(clusters.centres).sum(axis=1)])
+        gaps = cdist(clusters.centres, clusters.centres)
         self.inverse_gaps = np.divide(1, gaps, out=gaps, where=gaps > 0).astype(np.float32)
 
-    def clearance(self, queries: np.ndarray, homes: np.ndarray, reach: float) -> np.ndarray:
-        centres = self.lists.centres
-        scores = queries @ centres.T
-        scores -= 0.5 * np.einsum("ij,ij->i", centres, centres)
-        return clearances(scores, homes, self.inverse_gaps, reach)
+    def scores(self, queries: np.ndarray) -> np.ndarray:
+        """Return `q . centre - |centre|^2 / 2`, as clusters by queries."""
+        return self.centres @ np.column_stack([queries, np.ones(len(queries), np.float32)]).T
 
-    def search(self, queries: np.ndarray, homes: np.ndarray, k: int, reach: float, chunk: int) -> Neighbors:
+    def search(self, queries: np.ndarray, homes: np.ndarray, k: int, haste: float, chunk: int) -> Neighbors:
         result = Neighbors(np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32))
-        order = _by_list(homes)
+        order = _by_cluster(homes)
 
         def search_chunk(part: slice) -> None:
             rows = order[part]
             points = queries[rows]
-            clearance = self.clearance(points, homes[rows], reach)
-            # Home lists come first, so that the radius is tight before the others are judged.
-            visits = np.lexsort((clearance[::8].sum(axis=0), clearance.min(axis=0) > 0))
-            found = np.zeros((len(rows), k), np.int32)
-            squared = np.full((len(rows), k), 1e30, np.float32)
-            layout = self.lists.centres, self.bounds, self.members, self.packed
-            scan(points, visits[self.filled[visits]], clearance.T, *layout, found, squared)
-            result.indices[rows], result.distances[rows] = found, np.sqrt(np.maximum(squared, 0))
+            clearance = clearances(self.scores(points), own := homes[rows], self.inverse_gaps, haste)
+            # Home clusters come first, so that the radius is tight before the others are judged.
+            visits = np.lexsort((clearance.sum(axis=1), np.bincount(own, minlength=len(clearance)) == 0))
+            found, squared = (
+                aligned_empty((len(rows), k + -k % STRIDE), kind) for kind in (np.int32, np.float32)
+            )
+            found[:], squared[:] = 0, FAR
+            layout = self.clusters.centres, self.bounds, self.members, self.packed
+            scan(points, visits[self.filled[visits]], clearance, *layout, k, found, squared)
+            result.indices[rows], result.distances[rows] = found[:, :k], np.sqrt(squared[:, :k].clip(0))
 
         thread_map(search_chunk, ranges(len(queries), chunk), progress="neighbours")
         return result
 
     def nearest(self, queries: np.ndarray, homes: np.ndarray, k: int, rng: np.random.Generator) -> Neighbors:
-        reach = 1.0
-        if len(self.lists.labels) > EXACT_UP_TO and len(queries) > _PILOT:
+        haste = 0.0
+        if len(self.clusters.labels) > EXACT_UP_TO and len(queries) > _PILOT:
             pilot = rng.choice(len(queries), _PILOT, replace=False)
-            truth = self.search(queries[pilot], homes[pilot], k, 1.0, _PILOT // 4)
-            planes = self.clearance(queries[pilot], homes[pilot], 1.0)
-            needed = np.sqrt(np.take_along_axis(planes, self.lists.labels[truth.indices], axis=1))
-            needed /= np.maximum(truth.distances[:, -1:], 1e-20)
-            reach = float(np.clip(np.quantile(needed, _RECALL), 0.02, 1))
-        return self.search(queries, homes, k, reach, _CHUNK)
+            truth, scores = (
+                self.search(queries[pilot], homes[pilot], k, 0.0, _PILOT // 4),
+                self.scores(queries[pilot]).T,
+            )
+            leads = scores.max(axis=1, keepdims=True) - np.take_along_axis(
+                scores, self.clusters.labels[truth.indices], 1
+            )
+            needed = np.quantile(
+                leads / np.maximum(truth.distances[:, -1:].astype(float), 1e-15) ** 2, _RECALL
+            )
+            # Where nearly all neighbours share their query's cluster, the exact search costs no more.
+            haste = 1 / needed if needed > 0 else 0.0
+        return self.search(queries, homes, k, haste, _CHUNK)
 
 
-def _by_list(labels: np.ndarray) -> np.ndarray:
+def _by_cluster(labels: np.ndarray) -> np.ndarray:
     return np.argsort(labels.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
 
 
-def make_lists(x: np.ndarray, rng: np.random.Generator) -> Lists:
-    """Return the k-means lists through which `x` (float32, roughly centred) is searched."""
-    return kmeans(x, max(1, min(int(len(x) ** 0.5), len(x) // 128)), rng)
+def search_clusters(x: np.ndarray, rng: np.random.Generator) -> Clusters:
+    """Return the k-means clusters through which `x` (float32, roughly centred) is searched."""
+    return kmeans(x, max(1, min(int(len(x) ** 0.5), len(x) // _LEAST_CLUSTER)), rng)
 
 
 def nearest_neighbors(
-    x: np.ndarray, k: int, rng: np.random.Generator, lists: Lists | None = None
+    x: np.ndarray, k: int, rng: np.random.Generator, clusters: Clusters | None = None
 ) -> Neighbors:
     """Find each point's `k` nearest other points (fewer if there are not that many).
 
     Of a run of identical points, only a few are among any point's neighbours.
     """
-    lists, copies = lists or make_lists(x, rng), Copies.among(x, k)
+    clusters, copies = clusters or search_clusters(x, rng), Copies.among(x, k)
     searchable = np.flatnonzero(copies.stand_ins == np.arange(len(x))).astype(np.int32)
     k = min(k, len(searchable) - 1)
-    found = _Index(x, lists, searchable).nearest(x, lists.labels, k + 1, rng)
+    found = _Index(x, clusters, searchable).nearest(x, clusters.labels, k + 1, rng)
     # A point is its own nearest, but for ties with its copies.
     late = np.flatnonzero(found.indices[:, 0] != np.arange(len(x)))
     rows = found.indices[late]
@@ -110,9 +122,9 @@ def nearest_neighbors(
 
 
 def nearest_in(
-    x: np.ndarray, queries: np.ndarray, k: int, rng: np.random.Generator, lists: Lists | None = None
+    x: np.ndarray, queries: np.ndarray, k: int, rng: np.random.Generator, clusters: Clusters | None = None
 ) -> Neighbors:
     """Find each query's `k` nearest points of `x` (fewer if there are not that many)."""
-    lists = lists or make_lists(x, rng)
-    index = _Index(x, lists, np.arange(len(x), dtype=np.int32))
-    return index.nearest(queries, closest(queries, lists.centres), min(k, len(x)), rng)
+    clusters = clusters or search_clusters(x, rng)
+    index = _Index(x, clusters, np.arange(len(x), dtype=np.int32))
+    return index.nearest(queries, closest(queries, clusters.centres), min(k, len(x)), rng)

@@ -8,6 +8,9 @@ from scipy.sparse.csgraph import connected_components
 
 from .._parallel import kernel, over_rows
 
+#: A component that holds less than this part of what a sample's main one does holds only stray cells.
+_STRAY = 0.1
+
 
 @kernel
 def _foreign_shares(
@@ -44,7 +47,7 @@ def separate_sets(measures: sparse.csr_array, components: np.ndarray) -> np.ndar
     shares = measures @ sparse.csr_array(
         (np.ones(len(components)), components, np.arange(len(components) + 1))
     )
-    shares.data *= shares.data >= 0.1 * np.repeat(shares.max(axis=1).toarray(), np.diff(shares.indptr))
+    shares.data *= shares.data >= _STRAY * np.repeat(shares.max(axis=1).toarray(), np.diff(shares.indptr))
     shares.eliminate_zeros()
     sets = connected_components(sparse.block_array([[None, shares], [shares.T, None]]), directed=False)[1]
     return np.unique(sets[:n], return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""The inner loop of the neighbour search: a chunk of queries against the lists that matter to it."""
+"""The inner loop of the neighbour search: a chunk of queries against the clusters that matter to it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,53 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from .._parallel import kernel
+from .simd import broadcast
 
-#: Scores are compared this many at a time, so lists are padded to a multiple of it.
+#: Points are scored this many at a time, as one panel. Clusters and results are padded to a multiple of it.
 STRIDE = 16
-_TILE = 64
+#: Queries that are scored together. Their sums just fit the sixteen registers of AVX2.
+_TILE = 6
+#: The squared distance of padding, and of neighbours that are not found yet.
+FAR = 1e30
+_FLOATS, _INTS = (ir.VectorType(kind, STRIDE) for kind in (ir.FloatType(), ir.IntType(32)))
+
+
+def _data(context: Any, builder: Any, signature: Any, args: Any, at: int) -> Any:
+    return context.make_array(signature.args[at])(context, builder, args[at]).data
+
+
+def _vector_at(builder: Any, data: Any, start: Any) -> Any:
+    """Emit a pointer to the `STRIDE` elements from `start`."""
+    return builder.bitcast(builder.gep(data, [start]), ir.VectorType(data.type.pointee, STRIDE).as_pointer())
+
+
+@intrinsic
+def _score_panel(typing: Any, tile: Any, packed: Any, scores: Any, depth: Any, panel: Any, slot: Any) -> Any:
+    """Write `tile.T @ packed[panel]` to `scores[slot]`. BLAS would copy both sides first, for each tile."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        queries, points, out = (_data(context, builder, signature, args, at) for at in range(3))
+        depth, panel, slot = args[3:]
+        index, flags = depth.type, ("contract",)
+        totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(_TILE)]
+        with cgutils.for_range(builder, depth) as axis:
+            start = builder.mul(builder.add(builder.mul(panel, depth), axis.index), index(STRIDE))
+            values = builder.load(_vector_at(builder, points, start), align=4)
+            own = builder.gep(queries, [builder.mul(axis.index, index(_TILE))])
+            for row, total in enumerate(totals):
+                factor = broadcast(builder, builder.load(builder.gep(own, [index(row)])), STRIDE)
+                term = builder.fmul(factor, values, flags=flags)
+                builder.store(builder.fadd(builder.load(total), term, flags=flags), total)
+        for row, total in enumerate(totals):
+            start = builder.add(builder.mul(slot, index(_TILE * STRIDE)), index(row * STRIDE))
+            builder.store(builder.load(total), _vector_at(builder, out, start), align=4)
+
+    return types.void(tile, packed, scores, types.intp, types.intp, types.intp), build
 
 
 @intrinsic
@@ -22,16 +61,34 @@ def _below(typing: Any, scores: Any, start: Any, limit: Any) -> Any:
     """Return a bit mask of `scores.flat[start : start + STRIDE] < limit`, in one vector comparison."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(ir.FloatType(), STRIDE)
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        values = builder.load(builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=4)
-        limits = ir.Constant(vector, None)
-        for lane in range(STRIDE):
-            limits = builder.insert_element(limits, args[2], ir.IntType(32)(lane))
-        mask = builder.bitcast(builder.fcmp_ordered("<", values, limits), ir.IntType(STRIDE))
-        return builder.zext(mask, ir.IntType(64))
+        data = _data(context, builder, signature, args, 0)
+        values = builder.load(_vector_at(builder, data, args[1]), align=4)
+        below = builder.fcmp_ordered("<", values, broadcast(builder, args[2], STRIDE))
+        return builder.zext(builder.bitcast(below, ir.IntType(STRIDE)), ir.IntType(64))
 
-    return types.int64(scores, types.intp, types.float32), build
+    return types.uint64(scores, types.intp, types.float32), build
+
+
+@intrinsic
+def _insert(typing: Any, squared: Any, found: Any, start: Any, stop: Any, score: Any, point: Any) -> Any:
+    """Insert `score` into the sorted `squared.flat[start:stop]`, and `point` alike. It takes no branch."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        arrays = [_data(context, builder, signature, args, at) for at in range(2)]
+        new = [broadcast(builder, value, STRIDE) for value in args[4:]]
+        before = [cgutils.alloca_once_value(builder, value) for value in new]
+        one_down = _INTS(list(range(STRIDE - 1, 2 * STRIDE - 1)))
+        with cgutils.for_range_slice(builder, args[2], args[3], args[2].type(STRIDE)) as (at, _):
+            places = [_vector_at(builder, data, at) for data in arrays]
+            old = [builder.load(place, align=4) for place in places]
+            moved = [builder.shuffle_vector(builder.load(before[i]), old[i], one_down) for i in range(2)]
+            gives_way, follows = (builder.fcmp_ordered(">", own[0], new[0]) for own in (old, moved))
+            for i in range(2):
+                value = builder.select(gives_way, builder.select(follows, moved[i], new[i]), old[i])
+                builder.store(value, places[i], align=4)
+                builder.store(old[i], before[i])
+
+    return types.void(squared, found, types.intp, types.intp, types.float32, types.int32), build
 
 
 @kernel
@@ -44,23 +101,20 @@ def pack(
     members: np.ndarray,
     packed: np.ndarray,
 ) -> None:
-    """Lay out each list as a matrix whose product with `(q, 1, |q|^2)` is the squared distances.
+    """Lay out each cluster as panels whose product with `(q, 1, |q|^2)` is the squared distances.
 
-    Coordinates are relative to the list's centre, which keeps float32 exact enough in tight clusters.
+    Coordinates are relative to the cluster's centre, which keeps float32 exact enough in tight clusters.
     """
     d = x.shape[1]
     for at in range(first, last):
-        size = bounds[at + 1] - bounds[at]
-        block = packed[bounds[at] * (d + 2) : bounds[at + 1] * (d + 2)].reshape(d + 2, size)
-        for column in range(size):
-            point = members[bounds[at] + column]
-            norm = np.float32(0 if point >= 0 else 1e35)
+        for place in range(bounds[at], bounds[at + 1]):
+            panel, column, point = packed[place // STRIDE], place % STRIDE, members[place]
+            norm = np.float32(0 if point >= 0 else 2 * FAR)
             for axis in range(d):
                 value = x[point, axis] - centres[at, axis] if point >= 0 else np.float32(0)
-                block[axis, column] = -2 * value
+                panel[axis, column] = -2 * value
                 norm += value * value
-            block[d, column] = norm
-            block[d + 1, column] = 1
+            panel[d, column], panel[d + 1, column] = norm, 1
 
 
 @kernel
@@ -72,73 +126,73 @@ def scan(
     bounds: np.ndarray,
     members: np.ndarray,
     packed: np.ndarray,
+    k: int,
     found: np.ndarray,
     squared: np.ndarray,
 ) -> None:
-    """Keep each query's nearest points, sorted, in `found` and `squared`.
+    """Keep each query's nearest points, sorted, in `found` and `squared`. The first `k` are right.
 
-    A query enters a list while its last kept distance exceeds `clearance[list, query]`.
+    A query enters a cluster while its `k`-th squared distance exceeds `clearance[cluster, query]`.
     """
-    n, d = queries.shape
-    k = found.shape[1]
-    widest = 0
+    (n, d), width, widest = queries.shape, found.shape[1], 0
     for at in visits:
-        widest = max(widest, bounds[at + 1] - bounds[at])
-    tile = np.ones((_TILE, d + 2), np.float32)
-    scores = np.empty(_TILE * widest, np.float32)
-    radius = np.full(n, np.float32(1e30))
-    active = np.empty(n, np.int64)
+        widest = max(widest, (bounds[at + 1] - bounds[at]) // STRIDE)
+    tile, scores = np.ones((d + 2, _TILE), np.float32), np.empty((widest, _TILE, STRIDE), np.float32)
+    radius, active = np.full(n, np.float32(FAR)), np.empty(n, np.int64)
+    hits = np.empty(widest, np.int64)
     for at in visits:
+        n_active, centre, own = 0, centres[at], clearance[at]
+        for query in range(n):
+            n_active += own[query] < radius[query]
+        if n_active == 0:
+            continue
         n_active = 0
         for query in range(n):
             active[n_active] = query
-            n_active += clearance[at, query] < radius[query]
-        size = bounds[at + 1] - bounds[at]
-        block = packed[bounds[at] * (d + 2) : bounds[at + 1] * (d + 2)].reshape(d + 2, size)
-        centre = centres[at]
+            n_active += own[query] < radius[query]
+        start, n_panels = bounds[at] // STRIDE, (bounds[at + 1] - bounds[at]) // STRIDE
         for first in range(0, n_active, _TILE):
             height = min(_TILE, n_active - first)
             for row in range(height):
-                point, shifted, norm = queries[active[first + row]], tile[row], np.float32(0)
+                point, norm = queries[active[first + row]], np.float32(0)
                 for axis in range(d):
-                    shifted[axis] = point[axis] - centre[axis]
-                    norm += shifted[axis] * shifted[axis]
-                shifted[d + 1] = norm
-            np.dot(tile[:height], block, scores[: height * size].reshape(height, size))
+                    tile[axis, row] = point[axis] - centre[axis]
+                for axis in range(d):
+                    norm += (point[axis] - centre[axis]) ** 2
+                tile[d + 1, row] = norm
+            for slot in range(n_panels):
+                _score_panel(tile, packed, scores, d + 2, start + slot, slot)
             for row in range(height):
-                query = active[first + row]
-                limit = radius[query]
-                for start in range(0, size, STRIDE):
-                    mask = _below(scores, row * size + start, limit)
+                query, n_hits = active[first + row], 0
+                # Few panels hold a nearer point. Listing them first takes no branch.
+                for slot in range(n_panels):
+                    hits[n_hits] = slot
+                    n_hits += _below(scores, (slot * _TILE + row) * STRIDE, radius[query]) != 0
+                for hit in range(n_hits):
+                    slot = hits[hit]
+                    mask = _below(scores, (slot * _TILE + row) * STRIDE, squared[query, k - 1])
                     while mask:
-                        column = start + trailing_zeros(mask)
-                        mask &= mask - 1
-                        score = scores[row * size + column]
-                        if score < limit:
-                            slot = k - 1
-                            while slot > 0 and squared[query, slot - 1] > score:
-                                squared[query, slot] = squared[query, slot - 1]
-                                found[query, slot] = found[query, slot - 1]
-                                slot -= 1
-                            squared[query, slot] = score
-                            found[query, slot] = members[bounds[at] + column]
-                            limit = squared[query, k - 1]
-                radius[query] = limit
+                        column = np.int64(trailing_zeros(mask))
+                        mask &= mask - np.uint64(1)
+                        score, other = scores[slot, row, column], members[(start + slot) * STRIDE + column]
+                        _insert(squared, found, query * width, (query + 1) * width, score, other)
+                radius[query] = squared[query, k - 1]
 
 
 @kernel
-def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, reach: float) -> np.ndarray:
-    """Return the squared distance from each query to the plane between its home and each list, over `reach`.
+def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, haste: float) -> np.ndarray:
+    """Turn `scores[cluster, query] = q . centre - |centre|^2 / 2` into the squared radius needed to enter.
 
-    No point of a list lies nearer than that plane, so a reach of 1 makes the search exact.
-    `scores[query, list]` is `q . centre - |centre|^2 / 2`.
+    No point of a cluster lies nearer than the plane between it and the query's home, so a `haste` of 0
+    makes the search exact. Else the radius must also exceed the lead of the home's score, times `haste`.
     """
-    n, n_lists = scores.shape
-    out = np.empty((n, n_lists), np.float32)
-    scale = np.float32(1 / reach)
-    for query in range(n):
-        row, gaps, home = scores[query], inverse_gaps[homes[query]], scores[query, homes[query]]
-        for at in range(n_lists):
-            plane = max(home - row[at], np.float32(0)) * gaps[at] * scale
-            out[query, at] = min(plane * plane, np.float32(1e29))
-    return out
+    best = np.empty(len(homes), np.float32)
+    for query, home in enumerate(homes):
+        best[query] = scores[home, query]
+    for at in range(len(scores)):
+        own, gaps = scores[at], inverse_gaps[at]
+        for query in range(len(own)):
+            lead = max(best[query] - own[query], np.float32(0))
+            plane = lead * gaps[np.uint32(homes[query])]
+            own[query] = min(max(plane * plane, lead * np.float32(haste)), np.float32(FAR / 10))
+    return scores

@@ -11,6 +11,16 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._parallel import kernel, over_rows
 
+#: A few Lanczos steps pay only on so many cells, and if the certain bound is below this.
+_LANCZOS_FROM, _LOOSE = 10_000, -0.3
+#: Their estimate can be this much too high.
+_LANCZOS_MARGIN = 0.1
+
+
+def _rounded_down(bound: float) -> float:
+    """Round a bound to twentieths, so that graphs share their cached series."""
+    return float(np.floor(20 * bound)) / 20
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -25,18 +35,27 @@ class Walk:
     position: np.ndarray
     #: No eigenvalue is lower.
     lowest: float
+    #: The walk that this is a part of.
+    whole: Walk | None = None
+
+    def within(self, rows: np.ndarray) -> Walk:
+        """Return the walk on these rows alone, which are its cells. Its eigenvalues keep their bounds."""
+        matrix, position = self.matrix[rows][:, rows], np.arange(len(rows), dtype=np.int32)
+        return Walk(matrix, self.degree[rows], position, self.lowest, self)
 
     @cached_property
     def likely_lowest(self) -> float:
         """A tighter bound from a few Lanczos steps, where those pay. It is not certain to hold."""
+        if self.whole is not None:
+            return self.whole.likely_lowest
         n = len(self.degree)
-        if self.lowest >= -0.3 or n < 10_000:
+        if self.lowest >= _LOOSE or n < _LANCZOS_FROM:
             return self.lowest
         root = np.sqrt(self.degree)
         laplacian = LinearOperator((n, n), lambda v: v - root * (self.matrix @ (v / root)), dtype=root.dtype)
         start = np.random.default_rng(0).standard_normal(n, root.dtype)
         [largest] = eigsh(laplacian, 1, which="LA", v0=start, ncv=8, tol=0.2, return_eigenvectors=False)
-        return max(self.lowest, float(np.floor(20 * (0.9 - largest))) / 20)
+        return max(self.lowest, _rounded_down(1 - _LANCZOS_MARGIN - largest))
 
 
 @kernel
@@ -74,7 +93,7 @@ def _lowest_eigenvalue(matrix: sparse.csr_array) -> float:
     vector = 1.01 - staying
     for _ in range(3):
         before, vector = vector, (1.01 - 2 * staying) * vector + matrix @ vector
-    return float(np.clip(np.floor(20 * (1.01 - (vector / before).max())) / 20, -1, 0.5))
+    return float(np.clip(_rounded_down(1.01 - (vector / before).max()), -1, 0.5))
 
 
 def random_walk(

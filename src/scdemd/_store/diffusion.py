@@ -62,6 +62,7 @@ def _pack_model(model: Model) -> dict[str, Any]:
     return {
         "anisotropy": model.anisotropy,
         "exact": model.exact,
+        "packed": model.packed,
         "order": model.order,
         "centre": model.centre,
         "scales": {
@@ -87,7 +88,11 @@ def _pack_model(model: Model) -> dict[str, Any]:
 
 def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a model of format 1 under the names of format 2."""
-    model = {**stored, "scales": {**stored["scales"], "detail_factor": stored["scales"]["boost"]}}
+    model = {
+        **stored,
+        "packed": False,
+        "scales": {**stored["scales"], "detail_factor": stored["scales"]["boost"]},
+    }
     if "coarse" in stored:
         model["coarse"] = {**stored["coarse"], "connected": stored["coarse"]["moving"]}
     return model
@@ -107,6 +112,7 @@ def load_model(result: Result) -> Model:
         probe_steps=probe_steps,
         anisotropy=stored["anisotropy"],
         exact=stored["exact"],
+        packed=stored["packed"],
         order=stored["order"],
         centre=stored["centre"],
         scales=Scales(scales["alpha"], scales["top"], scales["fine"], scales["detail_factor"]),

@@ -79,12 +79,8 @@ def _build_graph(
     if options.neighbors_key is not None:
         return _inputs.read_graph(adata, options.neighbors_key), options, {}
     coordinates = _read_coordinates(adata, samples, options)
-    x, k = coordinates.values, options.n_neighbors - 1
     with step("building the graph of cells"):
-        if options.kernel == "decay":
-            graph = _graph.decay_kernel(x, k, rng)
-        else:
-            graph = _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, rng))
+        graph = _graph.cell_graph(coordinates.values, options.n_neighbors - 1, options.kernel, rng)
     described = {"digest": coordinates.digest, **describe_summaries(coordinates, samples)}
     used = replace(options, use_rep=coordinates.key, mask_var=coordinates.markers)
     return _graph.pad_graph(graph, samples.cells), used, described

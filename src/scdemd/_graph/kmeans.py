@@ -1,4 +1,4 @@
-"""Rough k-means: a few Lloyd steps on a subsample, which is all that lists and landmarks need."""
+"""Rough k-means: a few Lloyd steps on a subsample, which is all that the search and landmarks need."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from scipy import sparse
 
 from .._parallel import ranges, thread_map
 
+#: Points per cluster that the centres are fitted on.
+_TRAINING = 32
+
 
 @dataclass(frozen=True)
-class Lists:
-    """Points split by their closest centre. No list is empty."""
+class Clusters:
+    """Points split by their closest centre. No cluster is empty."""
 
     centres: np.ndarray
     labels: np.ndarray
@@ -30,14 +33,14 @@ def closest(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return np.concatenate(thread_map(block, ranges(len(x), 1024)))
 
 
-def kmeans(x: np.ndarray, n_lists: int, rng: np.random.Generator, *, n_iter: int = 4) -> Lists:
-    """Split the points into at most `n_lists` compact lists."""
-    train = x[rng.choice(len(x), min(len(x), 32 * n_lists), replace=False)]
-    centres = train[:n_lists]
+def kmeans(x: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_iter: int = 4) -> Clusters:
+    """Split the points into at most `n_clusters` compact clusters."""
+    train = x[rng.choice(len(x), min(len(x), _TRAINING * n_clusters), replace=False)]
+    centres = train[:n_clusters]
     for _ in range(n_iter):
         _, labels, sizes = np.unique(closest(train, centres), return_inverse=True, return_counts=True)
         means = sparse.csr_array((1 / sizes[labels], (labels, np.arange(len(train)))), dtype=x.dtype)
         centres = means @ train
     labels = closest(x, centres)
     used = np.bincount(labels, minlength=len(centres)) > 0
-    return Lists(centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels])
+    return Clusters(centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels])
