@@ -11,7 +11,7 @@ import scdemd
 from scdemd import _inputs
 from scdemd._inputs.query import in_reference_space
 from scdemd._inputs.recipe import Space
-from scdemd._inputs.recipe_counts import recover_scaling
+from scdemd._inputs.recipe_counts import recover_scaling, total_behind
 from scdemd._store import Result
 from scdemd._store.recipe import describe_recipe, load_recipe
 from scdemd._store.results import _plain
@@ -109,13 +109,26 @@ def test_a_lost_scaling_is_recovered(seed):
     assert np.mean(np.isclose(found.spread, spread, rtol=1e-3)) > 0.95
 
 
-@pytest.mark.parametrize("recorded", [False, True])
-def test_the_total_of_a_subset_reference_is_read_or_estimated(counts, recorded):
-    reference = normalized(counts, 3000)[:, ::2].copy()
-    if recorded:
-        reference.obs["nCount_RNA"] = np.asarray(counts.X.sum(axis=1)).ravel()
-    assert error(new(counts), with_pca(reference)) < (1e-3 if recorded else 0.02)
-    assert error(normalized(new(counts), 1e5)[:, ::2].copy(), reference) < 0.02
+def test_a_query_fits_a_reference_that_dropped_genes_after_its_normalisation(counts):
+    reference, raw = with_pca(normalized(counts, 3141.5)[:, ::2].copy()), new(counts)
+    assert stored_recipe(reference).normalization.total == pytest.approx(3141.5)
+    assert error(raw, reference) < 1e-3
+    assert error(normalized(raw, 2718)[:, ::2].copy(), reference) < 1e-3
+    # Without the other genes, a cell's total is that of its kind, unless `obs` has kept it.
+    assert error(raw[:, ::2].copy(), reference) < 0.1
+    assert error(normalized(raw[:, ::2].copy()), reference) < 0.1
+    raw.obs["nCount_RNA"] = np.asarray(raw.X.sum(axis=1)).ravel()
+    assert error(raw[:, ::2].copy(), reference) < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_total_is_told_from_what_one_count_is_worth(seed):
+    rng = np.random.default_rng(seed)
+    depths, total = rng.lognormal(rng.uniform(6, 9.5), 0.5, 256).round(), 10 ** rng.uniform(2, 6)
+    sums = total * rng.uniform(0.1, 0.4, 256)
+    units = np.expm1(np.log1p(total / depths).astype(np.float32))
+    assert total_behind(units, sums) == pytest.approx(total, rel=1e-5)
+    assert total_behind(units * rng.uniform(0.9, 1.1, 256), sums) is None  # size factors, as scran's
 
 
 def test_more_genes_in_the_query_do_not_enter_the_total(counts):
@@ -147,6 +160,7 @@ def test_counts_that_are_not_whole(counts):
     blurred = counts.copy()
     blurred.X.data *= np.random.default_rng(0).uniform(0.7, 1, counts.X.nnz)
     assert error(normalized(new(blurred), 50), with_pca(normalized(blurred, 1e4))) < 1e-3
+    assert error(new(blurred), with_pca(normalized(blurred, 3000)[:, ::2].copy())) < 0.02
 
 
 def test_z_scores_of_values_that_are_lost(cohort):
@@ -173,6 +187,22 @@ def test_depth_does_not_move_a_cell_type(counts, name, query_depth, reference_de
 
     assert drift(cells.coordinates) < 0.25 * drift(uncorrected)
     np.testing.assert_allclose(cells.depths, query_depth / reference_depth, rtol=0.2)
+
+
+def test_a_reference_of_uneven_depths_gets_its_own_samples_back(counts):
+    shares = np.geomspace(0.15, 1, 12)[np.unique(counts.obs["sample"], return_inverse=True)[1]]
+    shares *= np.random.default_rng(0).uniform(0.2, 1, counts.n_obs)
+    uneven = at_depth(counts, np.repeat(shares, np.diff(counts.X.indptr)))
+    reference = with_pca(normalized(uneven))
+    found = placed(uneven, stored_recipe(reference))
+    np.testing.assert_allclose(found.coordinates, reference.obsm["X_pca"], atol=1e-3)
+
+
+def test_a_query_whose_scaling_cannot_be_undone_is_named(counts):
+    reference, query = with_pca(scaled(normalized(counts))), new(counts)
+    query.X = new(reference).X + np.random.default_rng(0).normal(0, 0.01, query.shape)
+    with pytest.warns(UserWarning, match="taken as it is"):
+        assert error(query, reference) < 0.02
 
 
 def test_a_type_of_large_cells_is_not_taken_for_a_deep_sample(counts):

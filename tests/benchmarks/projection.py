@@ -132,7 +132,7 @@ def totals():
 
 def batches():
     """Each HIPC laboratory on the adapted others, against a joint run that adapts all to the same one."""
-    cells = real("hipc_tcell")[::5].copy()
+    cells = real("hipc_tcell")[::3].copy()
     for laboratory in cells.obs["batch"].cat.categories:
         is_new = (cells.obs["batch"] == laboratory).to_numpy()
         query, reference, everyone = cells[is_new].copy(), cells[~is_new].copy(), cells.copy()

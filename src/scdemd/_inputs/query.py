@@ -96,12 +96,14 @@ def _unscaled_cells(query: AnnData, recipe: Recipe) -> np.ndarray:
 
 
 def _scaled_together(matrix: QueryMatrix, recipe: Recipe) -> bool:
-    """Tell whether the query was cut from the same scaled matrix as the reference: its zeros lie alike."""
+    """Tell whether the query was cut from the same scaled matrix as the reference, as most features show."""
     own, wanted = matrix.preparation.scaling[matrix.columns], recipe.preparation.scaling[matrix.present]
-    if own.changes_nothing or wanted.changes_nothing:
+    if wanted.changes_nothing:
         return False
-    zeros = [each.shift / each.spread if each.shift.any() else each.spread for each in (own, wanted)]
-    return bool(np.mean(np.abs(zeros[0] - zeros[1]) < ZERO) > 0.5)
+    lowest = to_array(matrix.examples[:, matrix.columns].min(axis=0)).ravel()
+    same_zeros = (lowest < 0) & (np.abs(lowest + wanted.shift / wanted.spread) < ZERO)
+    same_columns = (own.shift == wanted.shift) & (own.spread == wanted.spread) & (not own.changes_nothing)
+    return bool(np.mean(same_zeros | same_columns) > 0.5)
 
 
 def _own_z_scores(matrix: QueryMatrix) -> Scaling:
@@ -167,7 +169,7 @@ def _from_counts(
 
     factors = 1 / counts.units
     if wanted is not None:
-        factors = size_factors(query, counts, wanted, samples.measures, cells.shortfall)
+        factors = size_factors(query, counts, wanted, samples.measures, cells.typical_sums())
     values = with_data(counts.values, counts.values.data * per_entry(counts.values, factors.astype("f4")))
     units, depths, gaps = counts.units * factors, None, np.ones(query.n_obs)
     # In a panel of markers that nobody normalised, the size of the counts is the signal.
@@ -195,6 +197,10 @@ def in_reference_space(
                 "The query's X has negative values, as after a scaling that cannot be undone, and the "
                 f"reference's has none. Pass its raw counts. {SHARED_SPACE}"
             )
+        warn(
+            "The query's X was scaled in a way that cannot be undone, and is taken as it is. If it was "
+            "scaled by itself, what all new samples have in common is lost. To keep it, pass its raw counts."
+        )
         return NewCells(_from_values(query, matrix, recipe, samples, as_is=True))
     if recipe.standardized:
         return NewCells(_from_values(query, matrix, recipe, samples, as_is=False))

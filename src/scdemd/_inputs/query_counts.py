@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .recipe_counts import Form, common_total, expression, nonzeros, per_entry
-from .recipe_matrix import read_depths
+from .columns import as_numbers, read_column
+from .recipe_counts import Form, common_total, expression, nonzeros, per_entry, total_behind
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     import pandas as pd
     from anndata import AnnData
 
@@ -29,7 +27,9 @@ _ESTIMATE_ERROR = 1.15
 #: The query's own total may be its median, and near the reference's only by chance. It must lie nearer.
 _SAME_RECIPE = 1.05
 #: A total that is known gives way to the estimate only beyond this factor.
-_IMPLAUSIBLE = 1.5
+_IMPLAUSIBLE = 2.0
+#: The columns of `obs` in which scanpy, Seurat, scater and CELLxGENE keep a cell's counts over all genes.
+_DEPTH_COLUMNS = "total_counts", "n_counts", "ncount_rna", "numi", "sum", "raw_sum"
 
 
 @dataclass(frozen=True)
@@ -78,16 +78,26 @@ def _even_within_samples(sums: np.ndarray, measures: sparse.csr_array) -> bool:
     return common_total(sums[measures.indices] * _inverse(means)) is not None
 
 
+def _recorded_depths(query: AnnData, least: np.ndarray) -> np.ndarray | None:
+    """Return each cell's counts over all genes, if `obs` kept them from before genes were dropped."""
+    for name in query.obs.columns:
+        depths = as_numbers(read_column(query, name)) if str(name).lower() in _DEPTH_COLUMNS else None
+        if depths is not None and np.median(depths - least) > 0:
+            return np.fmax(depths, least)
+    return None
+
+
+def _shortfall(sums: np.ndarray, typical: np.ndarray) -> float:
+    """Return the factor by which cells' sums fall short of the typical ones."""
+    return float(np.exp(np.log(typical[sums > 0] / sums[sums > 0]).mean())) if sums.any() else 1.0
+
+
 def size_factors(
-    query: AnnData,
-    counts: Counts,
-    wanted: Normalization,
-    measures: sparse.csr_array,
-    shortfall: Callable[[np.ndarray], float],
+    query: AnnData, counts: Counts, wanted: Normalization, measures: sparse.csr_array, typical: np.ndarray
 ) -> np.ndarray:
     """Return the factors that normalise the cells as the reference's were.
 
-    `shortfall` tells by what factor cells with given sums over the recipe's features fall short of it.
+    `typical` is, for each cell, the sum over the recipe's features in the reference's cells of its kind.
     """
     if wanted.shares is not None and wanted.total is not None:
         present = counts.genes.get_indexer(wanted.genes) >= 0
@@ -97,15 +107,17 @@ def size_factors(
 
     # One of the two lacks genes that counted toward the total, which only the genes that are left can tell.
     sums, depths = counts.values.sum(axis=1), counts.sums
-    complete = query.n_vars >= _MANY_MORE_GENES * len(wanted.genes)
-    if counts.form.normalized and not (complete and _even_within_samples(depths, measures)):
-        return np.full(len(sums), _settle(shortfall(sums), [(1.0, _ESTIMATE_ERROR)]))
-    if not complete:
-        recorded = [each for each in read_depths(query, np.arange(query.n_obs)) if (each >= depths).all()]
-        depths, complete = (recorded[0], True) if recorded else (depths, False)
+    if counts.form.normalized and not _even_within_samples(depths, measures):
+        own = total_behind(counts.units, depths)
+        likely = [(own and wanted.total and wanted.total / own, _IMPLAUSIBLE), (1.0, _ESTIMATE_ERROR)]
+        return np.full(len(sums), _settle(_shortfall(sums, typical), likely))
+    if query.n_vars < _MANY_MORE_GENES * len(wanted.genes):
+        if (recorded := _recorded_depths(query, depths / counts.units)) is None:
+            return typical * _inverse(sums)
+        depths = recorded * counts.units
     likely = [
-        (wanted.total, _IMPLAUSIBLE if complete else _ESTIMATE_ERROR),
+        (wanted.total, _IMPLAUSIBLE),
         (common_total(depths), _SAME_RECIPE),
         *((10.0**power, _ESTIMATE_ERROR) for power in range(7)),
     ]
-    return _settle(shortfall(sums * _inverse(depths)), likely) * _inverse(depths)
+    return _settle(_shortfall(sums * _inverse(depths), typical), likely) * _inverse(depths)

@@ -29,10 +29,16 @@ _PRIOR_CELLS = 2
 _FLOOR = 1e-3
 #: A sample this near the depths of the reference's own is left as it is, as they were.
 _SAME_DEPTH = 1.15
+#: Those depths come from a few cells each, and may be off by so many standard errors.
+_ERRORS = 2.5
 #: Depths are rounded to so many steps per doubling, so that samples share the work.
 _STEPS = 8
 #: Each of the reference's cells is thinned so many times.
 _DRAWS = 3
+
+
+def _log(sums: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(sums, _FLOOR * sums.mean() + 1e-30))
 
 
 @dataclass(frozen=True)
@@ -43,16 +49,27 @@ class Clusters:
     log_profiles: np.ndarray
     #: Clusters by example cells, with rows that sum to one.
     members: np.ndarray
+    labels: np.ndarray
 
     @classmethod
     def of(cls, examples: Examples, coordinates: np.ndarray) -> Clusters:
         """Cluster the example cells, which lie at these coordinates."""
-        labels = hierarchy.fcluster(hierarchy.ward(coordinates), _N_CLUSTERS, "maxclust")
-        members = (labels == np.unique(labels)[:, None]).astype(np.float32)
-        sums = members @ examples.values + _PRIOR_CELLS * examples.values.mean(axis=0)
+        values, tree = examples.values, hierarchy.ward(coordinates)
+        used, fitted = np.unique(hierarchy.fcluster(tree, _N_CLUSTERS, "maxclust"), return_inverse=True)
+        one_hot = np.eye(len(used))
+        sums = one_hot[fitted].T @ values + _PRIOR_CELLS * values.mean(axis=0)
         sums += _FLOOR * sums.mean()
-        log_profiles = np.log(sums / sums.sum(axis=1, keepdims=True), dtype=np.float32)
-        return cls(examples, log_profiles, members / members.sum(axis=1, keepdims=True))
+        totals, own = sums.sum(axis=1), per_entry(values, fitted)
+        log_profiles = np.log(sums / totals[:, None], dtype=np.float32)
+
+        # To be assigned as a new cell would be, an example must not count in its own cluster's profile.
+        others = sums[own, values.indices] - values.data
+        others = others / per_entry(values, totals[fitted] - values.sum(axis=1))
+        scores = values @ log_profiles.T
+        scores[np.arange(len(fitted)), fitted] = with_data(values, values.data * np.log(others)).sum(axis=1)
+        labels = scores.argmax(axis=1)
+        members = (one_hot[labels] + _FLOOR * one_hot[fitted]).T
+        return cls(examples, log_profiles, members / members.sum(axis=1, keepdims=True), labels)
 
     def assign(self, values: sparse.csr_array) -> Assignment:
         """Put each cell in its likeliest cluster under multinomial counts, which depth does not change."""
@@ -66,14 +83,15 @@ class Assignment:
     clusters: Clusters
     labels: np.ndarray
 
-    def _log_ratios(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-        """Return the logarithm of each cell's number over the typical one of its cluster's examples."""
-        new, old = (np.log(np.maximum(each, _FLOOR * each.mean() + 1e-30)) for each in (new, old))
-        return new - (self.clusters.members @ old)[self.labels]
+    def _typical_log(self, per_example: np.ndarray) -> np.ndarray:
+        """Return, for each cell, the median logarithm of a number over its cluster's examples."""
+        logs, members = _log(per_example), self.clusters.members
+        medians = [np.quantile(logs, 0.5, weights=row, method="inverted_cdf") for row in members]
+        return np.array(medians)[self.labels]
 
-    def shortfall(self, sums: np.ndarray) -> float:
-        """Return the factor by which these sums over the features fall short of the reference's."""
-        return float(np.exp(-self._log_ratios(sums, self.clusters.examples.values.sum(axis=1)).mean()))
+    def typical_sums(self) -> np.ndarray:
+        """Return, for each cell, the sum over the features that its cluster's examples have."""
+        return np.exp(self._typical_log(self.clusters.examples.values.sum(axis=1)))
 
     def expected_detections(self, values: sparse.csr_array, members: sparse.csr_array) -> np.ndarray:
         """Return, as samples by features, how many cells should show a feature. Shallow cells show fewer."""
@@ -88,11 +106,12 @@ class Assignment:
         """Return each sample's depth over the reference's, and the one to correct for: 1 within its range."""
         examples = self.clusters.examples
         known = examples.values.sum(axis=1) / examples.units
-        new = measures @ self._log_ratios(depths, known)
-        owners = np.unique(examples.samples, return_inverse=True)[1]
-        old = np.bincount(owners, self.clusters.assign(examples.values)._log_ratios(known, known))
-        old /= np.bincount(owners)
-        usual = (new > old.min() - np.log(_SAME_DEPTH)) & (new < old.max() + np.log(_SAME_DEPTH))
+        new = measures @ (_log(depths) - self._typical_log(known))
+        _, owners, sizes = np.unique(examples.samples, return_inverse=True, return_counts=True)
+        ratios = _log(known) - Assignment(self.clusters, self.clusters.labels)._typical_log(known)
+        old = np.bincount(owners, ratios) / sizes
+        margins = np.maximum(np.log(_SAME_DEPTH), _ERRORS * (ratios - old[owners]).std() / np.sqrt(sizes))
+        usual = (new > (old - margins).min()) & (new < (old + margins).max())
         return np.exp(new), np.where(usual, 1, 2 ** (np.round(_STEPS * new / np.log(2)) / _STEPS))
 
 

@@ -12,7 +12,7 @@ from .._parallel import ranges
 from .coordinates import dense, in_memory
 from .messages import quoted, warn
 from .recipe import NoRecipeError, Space, expression_matrix, named_loadings, tell_recipe
-from .recipe_counts import MAX_LOGARITHM, Form, Matrix, to_array
+from .recipe_counts import Form, Matrix, looks_logged, to_array
 from .recipe_matrix import Preparation, choose_cells, read_rows, tell_preparation
 
 if TYPE_CHECKING:
@@ -155,8 +155,8 @@ def match_query(query: AnnData, samples: Samples, recipe: Recipe) -> QueryMatrix
     x = read_rows(matrix, choose_cells(matrix, samples)[0], "query.X")
     own, wanted = tell_preparation(query, x), recipe.preparation.form
     if own.form is None and wanted is not None and (unscaled := own.unscaled(x)).min() >= 0:
-        # Counts that are not whole, as after the removal of ambient RNA. Only logarithms are small.
-        logged = wanted.log_factor if unscaled.max() < MAX_LOGARITHM else 0.0
+        # Counts that are not whole, as after the removal of ambient RNA.
+        logged = wanted.log_factor if looks_logged(unscaled) else 0.0
         own = replace(own, form=Form(logged, normalized=bool(logged) and wanted.normalized, whole=False))
     _check_form(own.form, wanted)
     present = np.flatnonzero(found >= 0)

@@ -11,12 +11,20 @@ import numpy as np
 import pandas as pd
 
 from .coordinates import dense, is_pca
-from .recipe_counts import Matrix, Scaling, common_total, expression, find_limit, nonzeros, to_array
+from .recipe_counts import (
+    Matrix,
+    Scaling,
+    common_total,
+    expression,
+    find_limit,
+    nonzeros,
+    to_array,
+    total_behind,
+)
 from .recipe_matrix import (
     N_CELLS,
     Preparation,
     choose_cells,
-    read_depths,
     read_rows,
     scale_columns,
     tell_preparation,
@@ -163,16 +171,11 @@ def _was_standardized(x: np.ndarray, unscaled: np.ndarray) -> bool:
     return _is_centred(x) and _is_centred(unscaled) and abs(np.median(x.std(axis=0)) - 1) < _UNIT_SPREAD
 
 
-def _tell_normalization(
-    adata: AnnData, rows: np.ndarray, values: sparse.csr_array, units: np.ndarray
-) -> Normalization:
-    genes, sums = np.asarray(adata.var_names, object), values.sum(axis=1)
+def _tell_normalization(genes: np.ndarray, values: sparse.csr_array, units: np.ndarray) -> Normalization:
+    sums = values.sum(axis=1)
     if total := common_total(sums):
         return Normalization(total, genes, (values.sum(axis=0) / sums.sum()).astype(np.float32))
-    totals = (common_total(depths * units) for depths in read_depths(adata, rows))
-    return Normalization(
-        next((total for total in totals if total and total >= sums.max()), None), genes, None
-    )
+    return Normalization(total_behind(units, sums), genes, None)
 
 
 def _find_matrix(adata: AnnData, key: str, *, thorough: bool) -> tuple[Any, np.ndarray | None]:
@@ -234,7 +237,7 @@ def tell_recipe(adata: AnnData, samples: Samples, space: Space, *, thorough: boo
         # scanpy does not store the centring. Any cells give it.
         centre, origin = x.mean(axis=0, dtype=float)[used], scores.mean(axis=0, dtype=float)
 
-    normalization, standardized = None, False
+    genes, normalization, standardized = np.asarray(adata.var_names, object), None, False
     if form is None:
         few_cells = slice(None, None, -(-unscaled.shape[0] // _FEW_CELLS))
         values = nonzeros(unscaled[few_cells])
@@ -246,9 +249,9 @@ def tell_recipe(adata: AnnData, samples: Samples, space: Space, *, thorough: boo
         values, units = expression(nonzeros(unscaled), form, preparation.scaling)
         examples = Examples(values[:, used], units, owners[few])
         if form.normalized:
-            normalization = _tell_normalization(adata, rows[few], values, units)
+            normalization = _tell_normalization(genes, values, units)
     return Recipe(
-        features=np.asarray(adata.var_names, object)[used],
+        features=genes[used],
         layer=_pca_layer(adata, space.key),
         preparation=Preparation(form, scaling[used], preparation.scaled_cells),
         normalization=normalization,

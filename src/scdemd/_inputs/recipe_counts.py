@@ -25,13 +25,19 @@ _HIGHEST_COUNT = 50
 #: Cells that were normalised differ this much in their totals, through clipping or a few dropped genes.
 _SAME_TOTAL = 0.02
 #: No logarithm of an expression value is larger.
-MAX_LOGARITHM = 30
+_MAX_LOGARITHM = 30
+#: The logarithms of normalised cells' totals spread by less, even over a few variable genes.
+_LOG_TOTALS_SPREAD = 1.0
 #: So many cells show the form of all.
 _CELLS = 48
 #: A scaling is recovered where at least this share of the values is zero, and this share of genes has zeros.
 _ZEROS, _GENES_WITH_ZEROS = 0.25, 0.9
 #: Two counts lie at least so many times as high as one, even in counts per million.
 _NEXT_COUNT = 1.03
+#: A total is looked for until the shallowest cell would have so many counts; beyond, float32 cannot tell.
+_DEEPEST, _TRIED_AT_ONCE = 30_000, 2000
+#: The depths that the true total gives miss whole numbers by less; those of any other by 0.25 on average.
+_DIVIDES_WITHIN = 0.08
 #: Natural, binary and decimal logarithms, as the factor that turns each into a natural one; 0 for none.
 _LOGARITHMS = 0.0, 1.0, float(np.log(2)), float(np.log(10))
 
@@ -51,7 +57,7 @@ class Form:
     def without_log(self, values: np.ndarray) -> np.ndarray:
         """Undo the logarithm."""
         for _ in range(bool(self.log_factor) + self.logged_twice):
-            values = np.expm1(np.minimum(values * self.log_factor, MAX_LOGARITHM))
+            values = np.expm1(np.minimum(values * self.log_factor, _MAX_LOGARITHM))
         return values
 
     def with_log(self, values: np.ndarray) -> np.ndarray:
@@ -158,6 +164,24 @@ def common_total(totals: np.ndarray) -> float | None:
     return float(high) if high - low <= _SAME_TOTAL * high else None
 
 
+def total_behind(units: np.ndarray, sums: np.ndarray) -> float | None:
+    """Return the total that cells were normalised to before genes were dropped, which left these `sums`.
+
+    One count is worth the total over the cell's depth, a whole number. So the total is the least number that
+    all cells' units divide. The shallowest cells tell it, since they need the fewest digits.
+    """
+    largest = np.unique(units[sums > 0].astype(float))[::-1][:_CELLS]
+    if len(largest) < _CELLS:
+        return None
+    least = int(np.median(sums) / largest[0])
+    for start in range(max(least, 1), _DEEPEST, _TRIED_AT_ONCE):
+        totals = largest[0] * np.arange(start, start + _TRIED_AT_ONCE)
+        depths = totals[:, None] / largest
+        if (fits := np.abs(depths - depths.round()).mean(axis=1) < _DIVIDES_WITHIN).any():
+            return float(totals[fits.argmax()])
+    return None
+
+
 def _misses(counts: np.ndarray) -> float:
     """Return how far the typical one of these numbers is from a whole one."""
     return float(np.quantile(np.abs(counts - counts.round()), _WHOLE_SHARE)) if len(counts) else np.inf
@@ -171,7 +195,7 @@ def tell_form(x: Matrix, scaling: Scaling) -> Form | None:
     kept = ~_is_clipped(values, scaling)
     forms = [Form(factor, True, True) for factor in _LOGARITHMS] + [Form(1.0, True, True, logged_twice=True)]
     misses, totals = {}, {}
-    for form in forms if values.data.max() < MAX_LOGARITHM else forms[:1]:
+    for form in forms if values.data.max() < _MAX_LOGARITHM else forms[:1]:
         linear, units = expression(values, form, scaling)
         totals[form] = common_total(linear.sum(axis=1))
         plain, multiples = linear.data[kept], (linear.data / per_entry(linear, units))[kept]
@@ -183,6 +207,13 @@ def tell_form(x: Matrix, scaling: Scaling) -> Form | None:
     # A few cells, or cells with a few features, can have equal totals by chance.
     enough = min(values.shape) >= _CELLS // 2
     return next((replace(form, whole=False) for form, total in totals.items() if total and enough), None)
+
+
+def looks_logged(values: Matrix) -> bool:
+    """Tell logarithms from counts that are not whole: as exponents, counts give wildly different totals."""
+    if values.max() >= _MAX_LOGARITHM:
+        return False
+    return bool(np.log1p(nonzeros(values).expm1().sum(axis=1)).std() < _LOG_TOTALS_SPREAD)
 
 
 def find_limit(x: Matrix) -> float:
@@ -209,7 +240,7 @@ def _lowest_repeated(logs: np.ndarray) -> np.ndarray:
 
 def _true_height(ones: np.ndarray, twos: np.ndarray) -> float:
     """Return `g` for which `expm1(g * twos) = 2 * expm1(g * ones)` in most cells."""
-    heights = np.geomspace(1e-2, MAX_LOGARITHM / 2, 512)
+    heights = np.geomspace(1e-2, _MAX_LOGARITHM / 2, 512)
     ratios = np.log1p(2 * np.expm1(heights)) / heights  # falls from 2 toward 1
     return float(np.median(np.exp(np.interp(-twos / ones, -ratios, np.log(heights))) / ones))
 

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .coordinates import MAX_FEATURES_WITHOUT_PCA, in_memory
-from .recipe_counts import Form, Matrix, Scaling, find_limit, recover_scaling, tell_form, to_array
+from .recipe_counts import (
+    Form,
+    Matrix,
+    Scaling,
+    find_limit,
+    looks_logged,
+    recover_scaling,
+    tell_form,
+    to_array,
+)
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -19,8 +28,6 @@ if TYPE_CHECKING:
 N_CELLS, _N_SAMPLES = 256, 16
 #: A lazy matrix is computed a chunk at a time, so its cells come from this many chunks.
 _N_CHUNKS = 2
-#: Names of the columns of `obs` in which programs keep a cell's counts over all genes.
-_DEPTH_COLUMNS = "total_counts", "n_counts", "ncount_rna", "numi", "n_umi", "sum", "raw_sum"
 
 
 @dataclass(frozen=True)
@@ -79,14 +86,6 @@ def read_rows(matrix: Any, rows: np.ndarray | slice, where: str) -> Matrix:
     return np.nan_to_num(to_array(x), posinf=0, neginf=0)
 
 
-def read_depths(adata: AnnData, rows: np.ndarray) -> list[np.ndarray]:
-    """Return the columns of `obs` that may hold these cells' counts over all genes."""
-    columns = (
-        np.asarray(adata.obs[name]) for name in adata.obs.columns if str(name).lower() in _DEPTH_COLUMNS
-    )
-    return [column[rows].astype(float) for column in columns if column.dtype.kind in "iuf"]
-
-
 def scale_columns(adata: AnnData) -> list[tuple[np.ndarray, np.ndarray, str | None]]:
     """Return each mean and standard deviation that `sc.pp.scale` left in `var`, with its mask's name."""
     found = []
@@ -136,7 +135,7 @@ def tell_preparation(adata: AnnData, x: Matrix) -> Preparation:
         scaling = _scaled_again(inner, likeliest.scaling)
         if (form := tell_form(x, scaling)) and form.whole and form.normalized:
             return Preparation(form, scaling, likeliest.scaled_cells)
-    if "log1p" in adata.uns and values.min() >= 0:
+    if "log1p" in adata.uns and values.min() >= 0 and looks_logged(values):
         base = adata.uns["log1p"].get("base")
         form = Form(
             float(np.log(np.asarray(base))) if base is not None else 1.0, normalized=True, whole=False
