@@ -187,7 +187,9 @@ def test_cell_scores_are_correlations_with_the_diffused_samples(embedded):
     densities = np.hstack([part for _, part in operator.stream(measures, _STEPS)])
     scores = np.random.default_rng(0).normal(size=(12, 2))
     expected = np.corrcoef(scores.T, densities[::50])[2:, :2]
-    np.testing.assert_allclose(cell_scores(operator, measures, scores, 0)[::50], expected, atol=1e-3)
+    np.testing.assert_allclose(
+        cell_scores(operator, measures, scores, np.ones((12, 1)), 0)[::50], expected, atol=1e-3
+    )
 
 
 def test_cells_that_only_repeat_a_covariate_add_nothing():
@@ -204,6 +206,17 @@ def test_cells_that_only_repeat_a_covariate_add_nothing():
     scores = score(table, "y", key="mine", covariates="site")
     assert scores.loc["scdemd", "pval"] == 0.01
     assert scores.loc["scdemd", "score"] > scores.loc["covariates", "score"] + 0.2
+
+
+def test_an_adapted_batch_does_not_predict():
+    adata = scdemd.datasets.simulated_cohort(2400, 40, n_types=3, n_pcs=5, effect=0, n_batches=2)
+    sample = adata.obs["sample"].cat.codes
+    adata.obs["y"] = (adata.obs["batch"].cat.codes == 0) ^ (sample < 4)
+    scdemd.tl.manifold_ot_adapt(adata, "batch")
+    scdemd.tl.diffusion_emd(adata, "sample", use_rep="X_manifold_ot")
+    scores = score(adata, "y")
+    assert scores.loc["scdemd", "score"] < 0.7 < 0.8 < scores.loc["covariates", "score"]
+    assert scores.loc["scdemd", "pval"] > 0.05
 
 
 def test_samples_without_a_value_are_predicted_alike_with_and_without_folds(table):

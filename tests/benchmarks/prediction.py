@@ -107,7 +107,7 @@ def rare():
             "cells": roc_auc_score(adata.obs["rare"], adata.obs["predict_samples_score"]),
         }
 
-    return with_mean(map(one, BACKGROUNDS * 2))
+    return with_mean(map(one, BACKGROUNDS * 5))
 
 
 def scored(table, variable, rng, **options):
@@ -227,6 +227,15 @@ def subtypes(n_draws=20):
         yield {"subtypes": kind, **dict(zip(("ARI", "one cluster"), np.mean(found, axis=0), strict=True))}
 
 
+def real_clusters():
+    """The clusters in real cohorts, and their adjusted Rand index with the condition and the batch."""
+    for name in (*LABELLED, "bodenmiller_bcrxl"):
+        scdemd.tl.sample_clusters(table := real_table(name), rng=SEED)
+        found, known = table.obs["sample_clusters"], table.obs.filter(["condition", "batch"]).astype(str)
+        agreement = {column: adjusted_rand_score(known[column], found) for column in known}
+        yield {"cohort": name, "sizes": found.value_counts().tolist(), **agreement}
+
+
 def speed():
     """Seconds with default options, on the cells."""
     for n_cells, n_samples in ((10_000, 40), (50_000, 1000)):
@@ -250,4 +259,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(real_labels, rare, nulls, calibration, survival, projection, subtypes, speed)
+    main(real_labels, rare, nulls, calibration, survival, projection, subtypes, real_clusters, speed)

@@ -32,17 +32,18 @@ class Encoding:
     #: Each column's mean over the samples that the model was fitted to, and a quantity's deviation.
     means: np.ndarray
     scale: float
+    #: False for a batch by which the cells were adapted: it is adjusted for unasked, and so must not predict.
+    predicts: bool
 
     @classmethod
-    def of(cls, term: Term, rows: np.ndarray) -> Encoding:
+    def of(cls, term: Term, rows: np.ndarray, *, predicts: bool) -> Encoding:
         """Return the encoding of a covariate that these samples have."""
         values = term.values[rows]
         if term.levels is None:
-            return cls(term.name, None, values.mean(keepdims=True), values.std() or np.inf)
+            return cls(term.name, None, values.mean(keepdims=True), values.std() or np.inf, predicts)
         present, counts = np.unique(values.astype(int), return_counts=True)
-        return cls(
-            term.name, np.array([*map(as_text, term.levels[present])], object), counts / len(rows), 1.0
-        )
+        levels = np.array([*map(as_text, term.levels[present])], object)
+        return cls(term.name, levels, counts / len(rows), 1.0, predicts)
 
     def columns(self, term: Term) -> np.ndarray:
         """Return centred columns; NaN for a sample whose value is missing, or is a category never seen."""
@@ -63,6 +64,12 @@ def covariate_columns(encodings: Sequence[Encoding], terms: Sequence[Term], n: i
     """Return the columns of all covariates. An unknown value counts as the average."""
     columns = (encoding.columns(term) for encoding, term in zip(encodings, terms, strict=True))
     return np.nan_to_num(np.hstack([np.empty((n, 0)), *columns]))
+
+
+def nuisance_columns(encodings: Sequence[Encoding]) -> tuple[int, ...]:
+    """Return those of the columns that must not predict."""
+    predicts = [encoding.predicts for encoding in encodings for _ in encoding.means]
+    return tuple(at for at, own in enumerate(predicts) if not own)
 
 
 def read_outcome(variable: Variable, *, scored: bool) -> tuple[Outcome, np.ndarray | None]:

@@ -15,11 +15,17 @@ _RANK_TOLERANCE = 1e-10
 
 @dataclass(frozen=True)
 class View:
-    """`values = (features - mean) @ loadings`, of total variance one. Without loadings, the features."""
+    """Numbers that describe each sample."""
 
     values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Components(View):
+    """`values = (features - mean) @ loadings`, with a total variance of one."""
+
     mean: np.ndarray
-    loadings: np.ndarray | None
+    loadings: np.ndarray
 
 
 def landmarks(n: int) -> np.ndarray:
@@ -35,19 +41,19 @@ def _unit_map(products: np.ndarray, n_components: int) -> np.ndarray:
     return vectors[:, kept] / (np.sqrt(values[kept]) * np.sqrt(values[kept].sum() / len(values)))
 
 
-def principal_components(x: np.ndarray, scales: np.ndarray | float, n_components: int) -> View:
+def principal_components(x: np.ndarray, scales: np.ndarray | float, n_components: int) -> Components:
     """Return the leading components of `x / scales`."""
     rows, scales = landmarks(len(x)), np.where(np.ptp(x, axis=0) > 0, scales, np.inf)
     mean = x[rows].mean(axis=0, dtype=float)
     scaled = (x[rows] - mean) / scales
     loadings = scaled.T @ _unit_map(scaled @ scaled.T, n_components) / scales[:, None]
-    return View((x - mean) @ loadings, mean, loadings)
+    return Components((x - mean) @ loadings, mean, loadings)
 
 
-def distance_components(squares: np.ndarray, n_components: int) -> View:
+def distance_components(squares: np.ndarray, n_components: int) -> Components:
     """Return the leading components of samples with these squared distances (classical scaling)."""
     rows = landmarks(len(squares))
     found = _unit_map(-squares[np.ix_(rows, rows)].astype(float), n_components)
     mean, loadings = squares[rows].mean(axis=0, dtype=float), np.zeros((len(squares), found.shape[1]))
     loadings[rows] = -found
-    return View((squares[:, rows] - mean[rows]) @ loadings[rows], mean, loadings)
+    return Components((squares[:, rows] - mean[rows]) @ loadings[rows], mean, loadings)

@@ -42,10 +42,13 @@ _TARGETS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class PredictionOptions:
-    """The most folds, or None to fit without scoring; the permutations; and the seed of both."""
+    """How a model is fitted and scored."""
 
+    #: The most folds, or None to fit without scoring.
     cv: int | None
     n_permutations: int
+    #: The columns of the covariates that are only adjusted for.
+    nuisance: tuple[int, ...]
     seed: int
 
 
@@ -74,8 +77,8 @@ class Prediction:
     predictor: Predictor
     #: For all samples; out of fold for those that have an outcome, or NaN without folds.
     predictions: np.ndarray
-    #: What the cells add to each sample's score in the final model.
-    from_cells: np.ndarray
+    #: The final model's scores of the samples that it was fitted to.
+    fitted: np.ndarray
     #: By model: its score, the ends of its interval, and its p-value.
     scores: dict[str, tuple[float, float, float, float]]
     #: By baseline: the out-of-fold predictions of the samples that have an outcome.
@@ -168,12 +171,16 @@ def _permutations(design: Design, options: PredictionOptions) -> np.ndarray:
     return np.column_stack([np.arange(len(design)), design.sources(count, rng, scheme).T])
 
 
-def _learners(profiles: Profiles, whiten: np.ndarray | None, covariates: np.ndarray) -> dict[str, Learner]:
+def _learners(
+    profiles: Profiles, whiten: np.ndarray | None, covariates: np.ndarray, nuisance: tuple[int, ...]
+) -> dict[str, Learner]:
     """Return our model and the baselines that the profiles allow. The cell count stands alone."""
     known, learners = views(profiles, whiten), {}
     for model, names in _MODELS.items():
         if own := {name: known[name] for name in names if name in known}:
-            learners[model] = Learner(own, covariates[:, :0] if model == "n_cells" else covariates)
+            learners[model] = (
+                Learner(own, covariates[:, :0]) if model == "n_cells" else Learner(own, covariates, nuisance)
+            )
     return learners | ({"covariates": Learner({}, covariates)} if covariates.size else {})
 
 
@@ -187,7 +194,7 @@ def predict(
 ) -> Prediction:
     """Fit and score a model of the `outcome` that the samples `rows` have, and predict all samples."""
     whiten = whitening(profiles.summaries) if profiles.summaries else None
-    everyone = _learners(profiles, whiten, covariates)
+    everyone = _learners(profiles, whiten, covariates, options.nuisance)
     learners = {name: learner.subset(rows) for name, learner in everyone.items()}
     known, donors = np.arange(len(rows)), np.unique(design.donors, return_inverse=True)[1]
 
@@ -197,10 +204,10 @@ def predict(
     final = _calibrated(learners[OURS], outcome, known, inner(known))
     predictor = Predictor(everyone[OURS].on_features(final), whiten, isinstance(outcome, Categories))
     scores = everyone[OURS].scores(final, np.arange(len(covariates)))
-    predictions, from_cells = predictor.predictions(scores), scores - covariates @ final.covariate_weights
+    predictions, fitted = predictor.predictions(scores), scores[rows]
     if options.cv is None:
         predictions[rows] = np.nan  # the model has seen their outcomes
-        return Prediction(predictor, predictions, from_cells, {}, {}, None)
+        return Prediction(predictor, predictions, fitted, {}, {}, None)
 
     n_repeats = _REPEATS if len(rows) <= _LARGE_COHORT else 1
     repeats = [_split(outcome, known, donors, options.cv, [options.seed, at]) for at in range(n_repeats)]
@@ -214,7 +221,7 @@ def predict(
             found[at, test] = predictor.predictions(learner.scores(model, test))
         return found
 
-    held_out = dict(zip(learners, sum(thread_map(out_of_fold, folds)) / n_repeats, strict=True))
+    held_out = dict(zip(learners, np.sum(thread_map(out_of_fold, folds), axis=0) / n_repeats, strict=True))
     predictions[rows] = held_out.pop(OURS)
     table = {
         name: _score(learner, outcome, design, folds, sources, options.n_permutations)
@@ -224,4 +231,4 @@ def predict(
     for own, repeat in zip(fold_of, repeats, strict=True):
         for at, (_, test) in enumerate(repeat):
             own[test] = at
-    return Prediction(predictor, predictions, from_cells, table, held_out, fold_of)
+    return Prediction(predictor, predictions, fitted, table, held_out, fold_of)

@@ -100,12 +100,12 @@ def _column_scales(name: str, x: np.ndarray, profiles: Profiles) -> np.ndarray:
 
 def _view(name: str, x: np.ndarray, profiles: Profiles) -> View:
     if name == "populations":
-        return View(x, np.zeros(x.shape[1]), None)
+        return View(x)
     if name == "distances":
         return distance_components(x, _MAX_COMPONENTS)  # minus an L1 distance is a kernel
     return principal_components(x, _column_scales(name, x, profiles), _MAX_COMPONENTS)
 
 
 def views(profiles: Profiles, whiten: np.ndarray | None) -> dict[str, View]:
-    """Return each view in its principal components, which make a fit cheap however wide the view is."""
+    """Return each view in its principal components, which make a fit cheap; but each probe on its own too."""
     return {name: _view(name, x, profiles) for name, x in features(profiles, whiten).items()}

@@ -12,6 +12,8 @@ import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
+from .components import Components
+
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
@@ -81,6 +83,8 @@ class Learner:
 
     views: Mapping[str, View]
     covariates: np.ndarray
+    #: The columns of `covariates` that are taken out of the views and the target, but predict nothing.
+    nuisance: tuple[int, ...] = ()
 
     def fit(self, rows: np.ndarray, targets: np.ndarray) -> Linear:
         """Fit the targets of these samples: first by the covariates, and what is left by the views."""
@@ -96,10 +100,11 @@ class Learner:
             return left, mean, slopes
 
         y, _, slopes = adjusted(targets)
+        slopes[list(self.nuisance)] = 0
         y /= (lengths := np.linalg.norm(y, axis=0) + 1e-30)
         parts = {name: adjusted(view.values[rows]) for name, view in self.views.items()}
         fits = {
-            name: (_single_effect if view.loadings is None else _ridge)(parts[name][0], y, df)
+            name: (_ridge if isinstance(view, Components) else _single_effect)(parts[name][0], y, df)
             for name, view in self.views.items()
         }
         weights, intercept = {}, np.zeros(y.shape[1])
@@ -118,13 +123,13 @@ class Learner:
     def subset(self, rows: np.ndarray) -> Learner:
         """Return the learner for these samples."""
         views = {name: replace(view, values=view.values[rows]) for name, view in self.views.items()}
-        return Learner(views, self.covariates[rows])
+        return replace(self, views=views, covariates=self.covariates[rows])
 
     def on_features(self, model: Linear) -> Linear:
         """Return a model of the views' components as one of their features, which new samples have too."""
-        weights = {
-            name: model.weights[name] if view.loadings is None else view.loadings @ model.weights[name]
-            for name, view in self.views.items()
-        }
-        shift = sum(view.mean @ weights[name] for name, view in self.views.items())
-        return Linear(weights, model.covariate_weights, model.intercept - shift)
+        weights, intercept = dict(model.weights), model.intercept
+        for name, view in self.views.items():
+            if isinstance(view, Components):
+                weights[name] = view.loadings @ weights[name]
+                intercept = intercept - view.mean @ weights[name]
+        return Linear(weights, model.covariate_weights, intercept)

@@ -40,7 +40,13 @@ def pack_predictor(predictor: Predictor, encodings: Sequence[Encoding]) -> dict[
     """Return the entry `model`. Covariates are kept by position, so that no user's text is a key."""
     linear = predictor.linear
     covariates = {
-        str(at): {"name": own.name, "categories": own.levels, "means": own.means, "scale": own.scale}
+        str(at): {
+            "name": own.name,
+            "categories": own.levels,
+            "means": own.means,
+            "scale": own.scale,
+            "predicts": own.predicts,
+        }
         for at, own in enumerate(encodings)
     }
     return {
@@ -58,7 +64,7 @@ def load_predictor(result: Result) -> tuple[Predictor, list[Encoding]]:
     intercept, covariates = model["intercept"], model.get("covariates", {})
     linear = Linear(dict(model["weights"]), model.get("covariate_weights", intercept[None][:0]), intercept)
     encodings = [
-        Encoding(own["name"], own.get("categories"), own["means"], own["scale"])
+        Encoding(own["name"], own.get("categories"), own["means"], own["scale"], own["predicts"])
         for own in (covariates[at] for at in sorted(covariates, key=int))
     ]
     return Predictor(linear, model.get("whitening"), "categories" in result), encodings

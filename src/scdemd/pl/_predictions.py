@@ -138,7 +138,9 @@ def _cells(ax: Axes, adata: AnnData, result: Result, cells: CellMap) -> None:
         ends = f"more in {levels[0]}", f"more in {levels[1]}"
     else:
         ends = AT_VALUES if result["metric"] == "Spearman" else AT_EVENTS
-    return draw_cells(ax, cells, scores, np.isfinite(scores), label="weight in the model", ends=ends)
+    return draw_cells(
+        ax, cells, scores, np.isfinite(scores), label="correlation with the prediction", ends=ends
+    )
 
 
 @shared_docs

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 def _covariate(cohort: _store.Cohort, encoding: Encoding) -> Term:
     """Read a model's covariate from the new samples, and name those for which it is of no use."""
     term = Term(encoding.name, np.full(len(cohort.ids), np.nan), None)
+    if not encoding.predicts:  # the new cells were adapted to the reference as a whole
+        return term
     if encoding.name in _inputs.column_names(cohort.adata) and cohort.column(encoding.name).notna().any():
         term = read_term(cohort.column(encoding.name))
     if len(unknown := cohort.ids[np.isnan(encoding.columns(term)[:, 0])]):

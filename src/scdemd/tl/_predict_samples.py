@@ -9,7 +9,7 @@ import pandas as pd
 
 from .. import _inputs, _store
 from .._docs import shared_docs
-from .._inputs.outcomes import Encoding, covariate_columns, read_outcome
+from .._inputs.outcomes import Encoding, covariate_columns, nuisance_columns, read_outcome
 from .._log import step
 from .._parallel import threads
 from .._stats.prediction import PredictionOptions, predict
@@ -22,9 +22,16 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
+    from .._stats import Design
+
 
 def _cell_columns(
-    cohort: _store.Cohort, rows: np.ndarray, scores: np.ndarray, levels: np.ndarray | None, seed: int
+    cohort: _store.Cohort,
+    rows: np.ndarray,
+    design: Design,
+    scores: np.ndarray,
+    levels: np.ndarray | None,
+    seed: int,
 ) -> dict[str, Any]:
     """Return how the model's scores follow each cell; nothing without the cells and their graph."""
     if not isinstance(cohort, _store.StoredDistances) or cohort.result["tool"] != "diffusion_emd":
@@ -34,7 +41,7 @@ def _cell_columns(
     except _store.StaleResultError:
         return {}
     operator = _store.load_model(cohort.result).operator(_store.load_graph(cohort.adata, cohort.result))
-    found = cell_scores(operator, samples.subset(cohort.ids[rows]).measures, scores[rows], seed)
+    found = cell_scores(operator, samples.subset(cohort.ids[rows]).measures, scores, design.nuisance, seed)
     has_mass = np.bincount(samples.measures.indices, minlength=len(found)) > 0
     columns = {"score": np.where(has_mass, found.max(axis=1), np.nan)}
     if found.shape[1] > 1:
@@ -74,7 +81,8 @@ def predict_samples(
         without a value are predicted, and nothing is scored.
     covariates
         Columns of `obs` to predict from as well, such as age or stage. The p-value then tests what the
-        cells add to them. Numbers count as continuous; make codes categorical.
+        cells add to them. Numbers count as continuous; make codes categorical. A batch by which the cells
+        were adapted is always adjusted for, and predicts only if it is named here.
     {donor_key}
     {event_key}
     {n_permutations}
@@ -116,15 +124,17 @@ def predict_samples(
     asked = _inputs.read_variable(cohort, variable, covariates, donor_key, event_key)
     outcome, levels = read_outcome(asked, scored=cv is not None)
     rows, design = _inputs.build_design(asked)
-    encodings = [Encoding.of(term, rows) for term in asked.covariates]
+    named = _inputs.as_names("covariates", covariates)
+    encodings = [Encoding.of(term, rows, predicts=term.name in named) for term in asked.covariates]
     columns = covariate_columns(encodings, asked.covariates, len(cohort.ids))
-    options = PredictionOptions(cv, n_permutations, int(_inputs.read_rng(rng).integers(2**63)))
+    seed = int(_inputs.read_rng(rng).integers(2**63))
+    options = PredictionOptions(cv, n_permutations, nuisance_columns(encodings), seed)
 
     with threads(n_jobs):
         with step(f"predicting {variable!r}, which {len(rows)} of {len(cohort.ids)} samples have"):
             found = predict(read_profiles(cohort), columns, rows, outcome, design, options)
         with step("scoring the cells"):
-            cells = _cell_columns(cohort, rows, found.from_cells, levels, options.seed)
+            cells = _cell_columns(cohort, rows, design, found.fitted, levels, seed)
 
     values = {"samples": cohort.ids, "categories": levels, "source": cohort.signature()}
     values |= pack_prediction(found, outcome, rows) | {"model": pack_predictor(found.predictor, encodings)}
