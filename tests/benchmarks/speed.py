@@ -20,7 +20,7 @@ REPO = Path(__file__).parents[2]
 
 
 def warm_up():
-    tl.diffusion_emd(simulated_cohort(12_000), "sample")
+    tl.diffusion_emd(simulated_cohort(17_000), "sample")
 
 
 def alone(function, *args):
@@ -38,6 +38,34 @@ def ours(n_cells, n_samples):
         return sum(map(size, value.values())) if isinstance(value, dict) else np.asarray(value).nbytes
 
     return {"seconds": seconds, "GB": peak, "stored MB": size(adata.uns["diffusion_emd"]) / 1e6}
+
+
+def _input(name):
+    """Return a cohort of `releases` and its options."""
+    if name == "kidney":
+        return real("kidney_glomeruli"), {}
+    if name.startswith("marker"):
+        adata = real("hipc_tcell")
+        cells = np.random.default_rng(0).choice(adata.n_obs, int(name.split()[1]), replace=False)
+        return adata[np.sort(cells), :1].copy(), {}
+    n_cells, n_samples = map(int, name.split())
+    if n_samples < 8000:
+        return simulated_cohort(n_cells, n_samples, rng=7), {}
+    return simulated_cohort(n_cells, n_samples, size_spread=0, rng=7), {"pairwise": False}
+
+
+def one_input(name):
+    warm_up()
+    adata, options = _input(name)
+    seconds, peak = measured(tl.diffusion_emd, adata, "sample", **options)
+    return {"input": name, "seconds": seconds, "GB": peak}
+
+
+def releases():
+    """Inputs to compare releases on: run this with each on the path. INPUTS, split by commas, picks some."""
+    names = "200000 100,1000000 200,100000 1000,400000 8000,kidney,marker 55000"
+    for name in os.environ.get("INPUTS", names).split(","):
+        yield alone(one_input, name)
 
 
 def scanpys(n_cells, n_samples):
@@ -199,4 +227,4 @@ def at_scale():
 
 
 if __name__ == "__main__":
-    main(first_use, peers, scaling, threads, nearest, permutations, calls, at_scale)
+    main(first_use, releases, peers, scaling, threads, nearest, permutations, calls, at_scale)
