@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .._parallel import kernel, over_rows, ranges, thread_map
+from .group_noise import GroupColumns
 from .measures import mass_per_group
-from .readout import Readout
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -34,8 +34,8 @@ _NEGLIGIBLE, _MEASURABLE = 0.01, 0.5
 _NEAR_ONE = 0.99
 #: Pooling is taken to speed up a mode by at most this factor.
 _MOST_SPEEDUP = 4
-#: A gain that float32 would not show.
-_DEAD = 1e-7
+#: A mode with less than this part of the largest gain is left out.
+_DEAD = 1e-4
 
 
 def _group_of(groups: np.ndarray) -> np.ndarray:
@@ -65,12 +65,12 @@ class Coarse:
     def response(self, mass: np.ndarray, gains: np.ndarray) -> np.ndarray:
         """Apply a function of the operator to rows of mass. `gains` are its values at 1 and at `values`."""
         out, (vectors, scaled) = mass * np.float32(gains[0]), self._live_modes(gains)
-        out[:, self.connected] = (mass[:, self.connected] / self.root_mass) @ vectors @ scaled.T
+        out[:, self.connected] = (mass.take(self.connected, axis=1) / self.root_mass) @ vectors @ scaled.T
         return out
 
-    def readout(
+    def as_columns(
         self, gains: Sequence[np.ndarray], bounds: np.ndarray, groups: np.ndarray, factor: np.ndarray
-    ) -> Readout:
+    ) -> GroupColumns:
         """Return the map to the responses in `groups`, times `factor`. `bounds` give each gain's columns."""
         slot = np.searchsorted(self.connected, groups)
         is_connected = np.append(self.connected, -1)[slot] == groups
@@ -85,7 +85,7 @@ class Coarse:
 
         thread_map(fill, range(len(gains) if is_connected.any() else 0))
         own_factor = np.repeat([gain[0] for gain in gains], np.diff(bounds)) * factor * ~is_connected
-        return Readout(self.connected, matrix, groups, own_factor.astype(np.float32))
+        return GroupColumns(self.group_of, self.connected, matrix, groups, own_factor.astype(np.float32))
 
     def after_first_lag(self, measures: sparse.csr_array) -> np.ndarray:
         """Return the mass per group after one lag, as far as the measures' own mass per group tells it."""
@@ -95,7 +95,7 @@ class Coarse:
     def _live_modes(self, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the eigenvectors that have a gain, and the mass that each then leaves in the groups."""
         # The eigenvalues rise, so the modes that have died out come first.
-        first = np.argmax(np.append(np.abs(gains[1:]), 1) > _DEAD)
+        first = np.argmax(np.append(np.abs(gains[1:]), np.inf) > _DEAD * np.abs(gains).max())
         vectors = self.vectors[:, first:]
         return vectors, vectors * gains[1:][first:].astype(np.float32) * self.root_mass[:, None]
 
@@ -179,19 +179,29 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
     visits = np.where(is_connected, np.cumsum(is_connected), 0)[visits]
 
     def count(lags: int) -> np.ndarray:
-        pairs = (visits[:-lags] * size + visits[lags:]).ravel()
-        counts = np.bincount(pairs, minlength=size**2).reshape(size, size)[1:, 1:]
-        return (counts + counts.T) / (len(visits) - lags)
+        pairs = np.bincount((visits[:-lags] * size + visits[lags:]).ravel(), minlength=size**2).reshape(
+            size, size
+        )[1:, 1:]
+        return (pairs + pairs.T) / (len(visits) - lags)
 
-    once = count(1)
+    once, *later_counts = thread_map(count, [2**level for level in range(_LEVELS + 1)])
     root_mass = np.sqrt(once.sum(axis=1))
-    values, vectors = linalg.eigh((once / np.outer(root_mass, root_mass)).astype(np.float32), driver="evd")
+    symmetric = (once / np.outer(root_mass, root_mass)).astype(np.float32)
+    values, vectors = linalg.eigh(symmetric, driver="evd")
     # An even power of the walk has no negative eigenvalues: those are counting noise.
     values, vectors = values[values > _NEGLIGIBLE].astype(float), vectors[:, values > _NEGLIGIBLE]
 
     def correlations(counts: np.ndarray, some: np.ndarray) -> np.ndarray:
         modes = vectors[:, some] / root_mass[:, None]
-        return 1 - np.einsum("ij,ij->j", modes, (np.diag(counts.sum(axis=1)) - counts) @ modes).clip(0)
+
+        def change(rows: slice) -> np.ndarray:
+            return np.einsum(
+                "ij,ij->j",
+                modes[rows],
+                counts[rows].sum(axis=1)[:, None] * modes[rows] - counts[rows] @ modes,
+            )
+
+        return 1 - sum(thread_map(change, ranges(len(modes), 256)), np.zeros(modes.shape[1])).clip(0)
 
     values[values > _NEAR_ONE] = correlations(once, values > _NEAR_ONE)
 
@@ -200,7 +210,7 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
     decay, correlation = values.copy(), values.copy()
     for level in range(_LEVELS):
         slow = np.flatnonzero(correlation > (_MEASURABLE if level else 0))
-        later = correlations(count(2 ** (level + 1)), slow)
+        later = correlations(later_counts[level], slow)
         decay[slow] = np.maximum(later / correlation[slow], 0) ** 0.5**level
         correlation[slow] = later
     decay = np.clip(decay, values, values ** (1 / _MOST_SPEEDUP))

@@ -21,10 +21,9 @@ if TYPE_CHECKING:
     from .model import Model
     from .operator import Diffusion
     from .pairs import TypicalPair
-    from .readout import Readout
 
-#: Samples in one piece of work at the coarse scales: enough for fast products, with noise sums in the cache.
-_CHUNK, _NOISE_CHUNK = 128, 16
+#: Samples whose coarse bands are computed at once.
+_CHUNK = 512
 #: Of the noise on the cells.
 _MAX_DRAWS = 8
 #: The origin is the median of this many samples.
@@ -60,41 +59,28 @@ class Embedding:
 
 def _add_coarse(operator: Diffusion, model: Model, coarse: Coarse, signal: Fine, noise: Fine) -> None:
     """Fill in the coarse bands and the widest probes, from the mass per group."""
-    readout, first = model.coarse_readout(coarse), model.columns.bands[model.scales.n_fine]
-    lag, degree = 2**model.scales.fine, operator.walk.degree
-    late = np.flatnonzero(model.probe_steps > lag)
-    rows = operator.walk.position[model.probe_cells[late]]
-    # Within its group, mass lies as in equilibrium.
-    part_of_group = degree[rows] / np.add.reduceat(degree, coarse.groups[:-1])[coarse.group_of[rows]]
-    steps, counts = np.unique(model.probe_steps[late], return_counts=True)
-    gains = [coarse.power(t // lag - 1) for t in steps]
-    probes = coarse.readout(gains, np.cumsum([0, *counts]), coarse.group_of[rows], part_of_group)
+    columns, lag, degree = model.columns, 2**model.scales.fine, operator.walk.degree
+    tasks = []
+    for band, gains in enumerate(model.scales.coarse_gains(coarse), model.scales.n_fine):
+        own = slice(*columns.bands[band : band + 2])
+        tasks += [
+            (fine.groups, gains, columns.index[own], columns.factor[own], fine.columns[:, own])
+            for fine in (signal, noise)
+        ]
+    for t in np.unique(model.probe_steps[model.probe_steps > lag]):
+        own = slice(*np.searchsorted(model.probe_steps, [t, t + 1]))
+        rows = operator.walk.position[model.probe_cells[own]]
+        groups = coarse.group_of[rows]
+        # Within its group, mass lies as in equilibrium.
+        factor = degree[rows] / np.add.reduceat(degree, coarse.groups[:-1])[groups]
+        tasks.append((signal.groups, coarse.power(t // lag - 1), groups, factor, signal.probes[:, own]))
 
-    def fill(part: slice) -> None:
-        signal.probes[part, late] = probes(signal.groups[part])
-        for fine in (signal, noise):
-            fine.columns[part, first : first + len(readout.own)] = readout(fine.groups[part])
+    def fill(task: tuple[np.ndarray, ...]) -> None:
+        mass, gains, groups, factor, out = task
+        for part in ranges(len(mass), _CHUNK):
+            out[part] = coarse.response(mass[part], gains).take(groups, axis=1) * factor.astype(np.float32)
 
-    thread_map(fill, ranges(len(signal.groups), _CHUNK))
-
-
-def _add_noise(
-    readout: Readout,
-    group_of: np.ndarray,
-    measures: sparse.csr_array,
-    out: np.ndarray,
-    places: np.ndarray,
-    rng: np.random.Generator,
-) -> None:
-    """Add fresh draws of the noise, from their sums per group, to the first columns of `out[places]`."""
-    n_groups = max(group_of.max(), readout.sources.max(initial=0)) + 1
-
-    def add(task: tuple[slice, np.random.Generator]) -> None:
-        part, generator = task
-        out[places[part], : len(readout.own)] += readout.noise(measures[part], group_of, n_groups, generator)
-
-    parts = ranges(measures.shape[0], _NOISE_CHUNK)
-    thread_map(add, list(zip(parts, rng.spawn(len(parts)), strict=True)))
+    thread_map(fill, tasks)
 
 
 @kernel
@@ -153,14 +139,12 @@ def embed(
         _add_coarse(operator, model, coarse, signal, noise)
         if draws:
             out = noise.columns[:, bands[model.scales.n_fine] :]
-            _add_noise(
-                model.coarse_readout(coarse, from_start=True), coarse.group_of, measures, out, order, rng
-            )
+            model.coarse_columns(coarse).add_noise(measures, out, order, rng)
     if islands := model.islands:
         mass = mass_per_group(measures, islands.of_rows, len(islands.columns))
-        signal.columns[order, bands[-2] :] = islands.readout(mass)
+        signal.columns[order, bands[-2] :] = mass @ islands.columns
         if draws:
-            _add_noise(islands.readout, islands.of_rows, measures, noise.columns[:, bands[-2] :], order, rng)
+            islands.group_columns.add_noise(measures, noise.columns[:, bands[-2] :], order, rng)
 
     if origin is None:
         typical, parts = order[:: n // _TYPICAL + 1], ranges(signal.columns.shape[1], 4096)

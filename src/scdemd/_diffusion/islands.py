@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .readout import N_DRAWS, Readout
+from .group_noise import N_DRAWS, GroupColumns
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -54,17 +54,19 @@ class Islands:
         return np.repeat(self.labels, np.diff(self.bounds))
 
     @property
-    def readout(self) -> Readout:
+    def group_columns(self) -> GroupColumns:
         """The map from the mass per island to the columns."""
         none = np.zeros(self.columns.shape[1], np.int32)
-        return Readout(np.arange(len(self.columns)), self.columns, none, none)
+        return GroupColumns(self.of_rows, np.arange(len(self.columns)), self.columns, none, none)
 
 
-def _privacy(mass: sparse.csc_array) -> np.ndarray:
-    """Return, for each column of samples by islands, its total variation distance from equal parts."""
+def _privacy(mass: sparse.csc_array, n_cells: np.ndarray) -> np.ndarray:
+    """Return each column's total variation distance from equal parts, beyond what chance gives its cells."""
     parts = mass.data / np.repeat(mass.sum(axis=0), np.diff(mass.indptr))
     excess = sparse.csc_array(((parts - 1 / mass.shape[0]).clip(0), mass.indices, mass.indptr), mass.shape)
-    return excess.sum(axis=0)
+    # Cells that are dealt at random miss this part of the samples.
+    missed = np.exp(-n_cells.clip(1) / mass.shape[0])
+    return (excess.sum(axis=0) - missed) / (1 - missed)
 
 
 def _tree_columns(centres: np.ndarray, size: float, alpha: float) -> np.ndarray:
@@ -95,13 +97,14 @@ def private_islands(
         return None
     of_rows, n_rows = np.repeat(labels, np.diff(hierarchy.groups)), measures.shape[1]
     mass = (measures @ sparse.csr_array((np.ones(n_rows), of_rows, np.arange(n_rows + 1)))).tocsc()
-    total = mass.sum(axis=0)
-    counts = np.interp(stay / least_stay, (1, 2), (0, 1)) * np.interp(_privacy(mass), _PRIVATE, (0, 1))
+    total, weights = mass.sum(axis=0), measures.sum(axis=0)
+    privacy = _privacy(mass, np.bincount(of_rows, weights > 0))
+    counts = np.interp(stay / least_stay, (1, 2), (0, 1)) * np.interp(privacy, _PRIVATE, (0, 1))
     kept = np.argsort(-counts * total, kind="stable")[: min(np.count_nonzero(counts), _MOST_ISLANDS)]
     if not len(kept):
         return None
 
-    x, weights = coordinates(), measures.sum(axis=0)
+    x = coordinates()
     members = sparse.csc_array((weights / total.clip(1e-300)[of_rows], of_rows, np.arange(n_rows + 1)))
     centres = members.astype(np.float32) @ x
     some = np.flatnonzero(weights)[:: np.count_nonzero(weights) // _CELLS_FOR_SIZE + 1]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
     from .coarse import Coarse
-    from .readout import Readout
+    from .group_noise import GroupColumns
 
 #: The most columns of an embedding, and the most entries until it is down to a quarter of those.
 MAX_WIDTH, _MAX_ENTRIES = 32_768, 2**24
@@ -85,13 +85,13 @@ class Model:
         """Rebuild the operator that the model was fitted on."""
         return Diffusion.on(graph, self.anisotropy, self.order, exact=self.exact, packed=self.packed)
 
-    def coarse_readout(self, coarse: Coarse, *, from_start: bool = False) -> Readout:
-        """Return the map to the coarse bands' columns from the mass per group after one lag, or before."""
-        lag = np.append(1.0, coarse.values) if from_start else 1
+    def coarse_columns(self, coarse: Coarse) -> GroupColumns:
+        """Return the map from the mass per group at the start to the coarse bands' columns."""
+        lag = np.append(1.0, coarse.values)
         gains, bounds = self.scales.coarse_gains(coarse), self.columns.bands[self.scales.n_fine :]
         own = slice(bounds[0], bounds[len(gains)])
         index, factor = self.columns.index[own], self.columns.factor[own]
-        return coarse.readout(
+        return coarse.as_columns(
             [gain * lag for gain in gains], bounds[: len(gains) + 1] - bounds[0], index, factor
         )
 

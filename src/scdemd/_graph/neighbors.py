@@ -41,7 +41,6 @@ class _Index:
         sizes = np.bincount(labels, minlength=len(clusters.centres))
         padding = -sizes % STRIDE
         self.bounds = np.concatenate([[0], np.cumsum(sizes + padding)])
-        self.filled = sizes > 0
         self.members = np.insert(searchable[_by_cluster(labels)], np.repeat(np.cumsum(sizes), padding), -1)
         self.packed = aligned_empty((self.bounds[-1] // STRIDE, x.shape[1] + 2, STRIDE), np.float32)
         over_rows(pack, len(sizes), x, clusters.centres, self.bounds, self.members, self.packed, size=32)
@@ -61,14 +60,13 @@ class _Index:
             rows = order[part]
             points = queries[rows]
             clearance = clearances(self.scores(points), own := homes[rows], self.inverse_gaps, haste)
-            # Home clusters come first, so that the radius is tight before the others are judged.
-            visits = np.lexsort((clearance.sum(axis=1), np.bincount(own, minlength=len(clearance)) == 0))
+            first, nearest = np.unique(own), np.argsort(clearance.sum(axis=1))
             found, squared = (
                 aligned_empty((len(rows), k + -k % STRIDE), kind) for kind in (np.int32, np.float32)
             )
             found[:], squared[:] = 0, FAR
             layout = self.clusters.centres, self.bounds, self.members, self.packed
-            scan(points, visits[self.filled[visits]], clearance, *layout, k, found, squared)
+            scan(points, np.append(first, nearest), len(first), clearance, *layout, k, found, squared)
             result.indices[rows], result.distances[rows] = found[:, :k], np.sqrt(squared[:, :k].clip(0))
 
         thread_map(search_chunk, ranges(len(queries), chunk), progress="neighbours")

@@ -121,6 +121,7 @@ def pack(
 def scan(
     queries: np.ndarray,
     visits: np.ndarray,
+    n_homes: int,
     clearance: np.ndarray,
     centres: np.ndarray,
     bounds: np.ndarray,
@@ -132,24 +133,25 @@ def scan(
 ) -> None:
     """Keep each query's nearest points, sorted, in `found` and `squared`. The first `k` are right.
 
-    A query enters a cluster while its `k`-th squared distance exceeds `clearance[cluster, query]`.
+    A query enters a cluster while its `k`-th squared distance exceeds `clearance[cluster, query]`. The
+    first `n_homes` visits are only for the queries at home there, so that their radius is tight early.
     """
     (n, d), width, widest = queries.shape, found.shape[1], 0
     for at in visits:
         widest = max(widest, (bounds[at + 1] - bounds[at]) // STRIDE)
     tile, scores = np.ones((d + 2, _TILE), np.float32), np.empty((widest, _TILE, STRIDE), np.float32)
     radius, active = np.full(n, np.float32(FAR)), np.empty(n, np.int64)
-    hits = np.empty(widest, np.int64)
-    for at in visits:
-        n_active, centre, own = 0, centres[at], clearance[at]
+    hits, least = np.empty(widest, np.int64), np.empty(STRIDE, np.float32)
+    for turn, at in enumerate(visits):
+        n_active, centre, own, at_home = 0, centres[at], clearance[at], turn < n_homes
         for query in range(n):
-            n_active += own[query] < radius[query]
+            n_active += (own[query] < radius[query]) & ((own[query] < 0) == at_home)
         if n_active == 0:
             continue
         n_active = 0
         for query in range(n):
             active[n_active] = query
-            n_active += own[query] < radius[query]
+            n_active += (own[query] < radius[query]) & ((own[query] < 0) == at_home)
         start, n_panels = bounds[at] // STRIDE, (bounds[at + 1] - bounds[at]) // STRIDE
         for first in range(0, n_active, _TILE):
             height = min(_TILE, n_active - first)
@@ -164,13 +166,22 @@ def scan(
                 _score_panel(tile, packed, scores, d + 2, start + slot, slot)
             for row in range(height):
                 query, n_hits = active[first + row], 0
+                if at_home and k <= STRIDE:
+                    # Each place in the panels has its nearest point, so `k` lie within the furthest of those.
+                    least[:] = FAR
+                    for slot in range(n_panels):
+                        for column in range(STRIDE):
+                            least[column] = min(least[column], scores[slot, row, column])
+                    radius[query] = np.nextafter(least.max(), np.float32(FAR))
                 # Few panels hold a nearer point. Listing them first takes no branch.
                 for slot in range(n_panels):
                     hits[n_hits] = slot
                     n_hits += _below(scores, (slot * _TILE + row) * STRIDE, radius[query]) != 0
                 for hit in range(n_hits):
                     slot = hits[hit]
-                    mask = _below(scores, (slot * _TILE + row) * STRIDE, squared[query, k - 1])
+                    mask = _below(
+                        scores, (slot * _TILE + row) * STRIDE, min(radius[query], squared[query, k - 1])
+                    )
                     while mask:
                         column = np.int64(trailing_zeros(mask))
                         mask &= mask - np.uint64(1)
@@ -185,6 +196,7 @@ def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, 
 
     No point of a cluster lies nearer than the plane between it and the query's home, so a `haste` of 0
     makes the search exact. Else the radius must also exceed the lead of the home's score, times `haste`.
+    The home itself gets -1.
     """
     best = np.empty(len(homes), np.float32)
     for query, home in enumerate(homes):
@@ -195,4 +207,6 @@ def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, 
             lead = max(best[query] - own[query], np.float32(0))
             plane = lead * gaps[np.uint32(homes[query])]
             own[query] = min(max(plane * plane, lead * np.float32(haste)), np.float32(FAR / 10))
+    for query, home in enumerate(homes):
+        scores[home, query] = -1
     return scores
