@@ -8,6 +8,8 @@ from scipy import sparse
 from scipy.stats import spearmanr
 
 import scdemd
+from scdemd._inputs import read_samples
+from scdemd._store.recipe import describe_recipe
 
 KEY = "projected_samples"
 RECIPES = {
@@ -64,6 +66,14 @@ def fitted(adata, total=None, variable=False, scaled=False):
     return adata
 
 
+def at_scale_of(adata, reference):
+    """Return a joint run's distances at the reference's `max_scale`, which sets their unit."""
+    wanted, own = (each.uns["diffusion_emd"]["params"] for each in (reference, adata))
+    if wanted["max_scale"] != own["max_scale"]:
+        scdemd.tl.diffusion_emd(adata, "sample", use_rep=own["use_rep"], max_scale=wanted["max_scale"])
+    return scdemd.get.distances(adata)
+
+
 def joint():
     """One sample in eight, projected on the others, against a joint run."""
     for name in (
@@ -83,10 +93,12 @@ def joint():
             scdemd.tl.diffusion_emd(cells, "sample")
         found = projected(query, reference, use_rep="X_pca" if "X_pca" in adata.obsm else None)
         together = scdemd.get.distances(adata).loc[found.index, found.columns]
+        alike = at_scale_of(adata, reference).loc[found.index, found.columns]
         yield {
             "input": name or "simulated",
             "Spearman": spearmanr(found, together, axis=None)[0],
             "median ratio": np.median(found / together),
+            "same max_scale": f"{spearmanr(found, alike, axis=None)[0]:.3f}, {np.median(found / alike):.3f}",
             "off the manifold": query.uns[KEY]["off_manifold"].mean(),
         }
 
@@ -141,10 +153,14 @@ def batches():
             scdemd.tl.manifold_ot_adapt(each, "batch", reference=home)
             scdemd.tl.diffusion_emd(each, "sample", use_rep="X_manifold_ot")
         together = scdemd.get.distances(everyone)
-        row = {"laboratory": laboratory, "deviation": deviation(projected(query, reference), together)}
-        row["off the manifold"] = query.uns[KEY]["off_manifold"].mean()
+        found = projected(query, reference)
         query.obsm["X_manifold_ot"] = query.X
-        yield row | {"unadapted": deviation(projected(query, reference, use_rep="X_manifold_ot"), together)}
+        yield {
+            "laboratory": laboratory,
+            "deviation": deviation(found, together),
+            "same max_scale": deviation(found, at_scale_of(everyone, reference)),
+            "unadapted": deviation(projected(query, reference, use_rep="X_manifold_ot"), together),
+        }
 
 
 def speed():
@@ -155,6 +171,8 @@ def speed():
     cases = {"normalised": normalized(query, 1e4), "raw": query, "30% deep": at_depth(query, 0.3, rng)}
     calls = {name: lambda each=each: projected(each, reference) for name, each in cases.items()}
     calls["diffusion_emd"] = lambda: scdemd.tl.diffusion_emd(reference, "sample")
+    samples = read_samples(reference, "sample")
+    calls["its recipe"] = lambda: describe_recipe(reference, samples, {"use_rep": "X_pca"})
     yield {name: min(timed(call)[0] for _ in range(3)) for name, call in calls.items()}
 
 
