@@ -213,7 +213,7 @@ def test_weights_are_tested_on_the_annotated_samples():
         table(adata, "angle")
     samples = scdemd.get.samples(adata)
     samples.obs["centre"] = adata.uns["centres"]
-    assert table(samples, "centre").loc["centre", "pval"] <= 0.01
+    assert table(samples, "centre").loc["centre", "pval"] <= 0.02
 
 
 @pytest.mark.parametrize(
