@@ -105,7 +105,7 @@ def test_score_is_the_weighted_partial_correlation_of_diffused_shares(paired, mo
     everything = np.ones(500, bool)
     options = {"donor_key": "donor" if paired else None, "n_steps": 20, "reference": everything}
     weights = rng.uniform(0.3, 3, 20)
-    monkeypatch.setattr(Regression, "by_scatter", lambda design, *_: Regression(design, weights))
+    monkeypatch.setattr(Regression, "as_needed", lambda design, *_: Regression(design, weights))
     scdemd.tl.driver_cells(adata, "dose", covariates="age", **options)
     shares = sample_measures(adata) @ np.linalg.matrix_power(
         dense_walk(adata.obsp["diffusion_emd_connectivities"]), 20

@@ -57,7 +57,7 @@ def test_released_formats_open_whole(path):
     )
     assert np.abs(new - old).sum() <= 0.02 * np.abs(old).sum()
     scores = adata.obs["driver_cells_score"].copy()
-    scdemd.tl.driver_cells(adata, "condition")
+    scdemd.tl.driver_cells(adata, "condition", n_steps=64, reference=np.ones(adata.n_obs, bool))
     assert np.corrcoef(adata.obs["driver_cells_score"], scores)[0, 1] > 0.95
 
 
@@ -183,3 +183,25 @@ def test_an_interrupt_writes_nothing(embedded, monkeypatch, error, where):
         scdemd.tl.diffusion_emd(embedded, "sample", n_neighbors=5)
     assert embedded.uns["diffusion_emd"] is result
     assert (embedded.obsp["diffusion_emd_connectivities"] != graph).nnz == 0
+
+
+def test_changed_weights_and_middle_components_are_stale(analysed):
+    graph, original = analysed.obsp["diffusion_emd_connectivities"], analysed.copy()
+    graph.sort_indices()
+    scdemd.tl.driver_cells(analysed, "condition")
+    graph.data[100] *= 2
+    with pytest.raises(scdemd.StaleResultError, match=r"connectivities'\] has changed"):
+        scdemd.tl.driver_cells(analysed, "condition")
+    original.obsm["X_pca"][:, 3] *= -1
+    with pytest.raises(scdemd.StaleResultError, match=r"X_pca'\] has changed"):
+        scdemd.tl.project_samples(analysed, original, "sample", use_rep="X_pca")
+
+
+def test_new_coordinates_after_a_removed_sample_are_stale():
+    adata = scdemd.datasets.simulated_cohort(900, 12, n_pcs=4)
+    adata.obs["large"] = adata.obs.groupby("sample", observed=True)["age"].transform("size") > 70
+    scdemd.tl.manifold_emd(adata, "sample")
+    rest = adata[adata.obs["sample"] != "S01"].copy()
+    rest.obsm["X_pca"] = rest.obsm["X_pca"][::-1]
+    with pytest.raises(scdemd.StaleResultError, match=r"X_pca'\] has changed"):
+        scdemd.tl.sample_association(rest, "large", key="manifold_emd")

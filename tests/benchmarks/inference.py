@@ -1,146 +1,168 @@
-"""Tests, driver cells and projection: python inference.py [nulls effects drivers witness projection]."""
+"""Error rates and power of the tests: python inference.py [part ...], with the parts of the last line.
+
+DRAWS sets the number of draws of each null, and ONLY keeps the rows whose name has that text.
+"""
 
 import os
 
-import anndata as ad
 import numpy as np
 import pandas as pd
-from common import coordinates, main, real, thinned
-from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
+import planted
+from common import main, real, thinned
 
-import scdemd
+from scdemd import get, tl
+from scdemd.datasets import simulated_cohort
 
 DRAWS = int(os.environ.get("DRAWS", 300))
+ONLY = os.environ.get("ONLY", "").split("|")
 
 
-def dealt(x, sizes, rng, shifts=0.0, **columns):
-    """Deal random cells of a pool to samples, shift each sample, and embed them."""
-    codes = np.repeat(np.arange(len(sizes)), sizes)
-    obs = pd.DataFrame({"sample": np.arange(len(sizes)), **columns}).iloc[codes]
-    cells = (
-        x[rng.choice(len(x), len(codes), replace=False)]
-        + np.broadcast_to(shifts, (len(sizes), x.shape[1]))[codes]
-    )
-    adata = ad.AnnData(cells, obs=obs.reset_index(drop=True))
-    scdemd.tl.diffusion_emd(adata, "sample", rng=rng)
+def embedded(adata, rng=0):
+    use_rep = "X_manifold_ot" if "X_manifold_ot" in adata.obsm else None
+    tl.diffusion_emd(adata, "sample", use_rep=use_rep, rng=rng)
     return adata
 
 
 def association(adata, variable="group", **options):
-    scdemd.tl.sample_association(adata, variable, **options)
-    return scdemd.get.association(adata).iloc[0]
+    tl.sample_association(adata, variable, **options)
+    return get.association(adata).iloc[0]
+
+
+def mean_over(cases, draw, n):
+    """Yield, for each case, the mean of what `draw(case, rng)` returns."""
+    for name, case in cases.items():
+        if any(text in name for text in ONLY):
+            rows = [draw(case, np.random.default_rng(seed)) for seed in range(n)]
+            yield {"input": name, **pd.DataFrame(rows).astype(float).mean()}
 
 
 def nulls():
-    """The share of null draws with p <= 0.05."""
-    pool, patients = coordinates(real("kang_8donors"))[:, :10], real("sadefeldman_melanoma")
-    sizes, spread = patients.obs["sample"].value_counts(), pool.std(axis=0)
+    """The share of null draws with p <= 0.05, or with any cell, gene or type called."""
 
-    def plain(rng):
-        return association(dealt(pool, rng.integers(50, 150, 20), rng, group=np.arange(20) % 2 == 0))
+    def draw(null, rng):
+        adata = embedded(null(rng), rng)
+        calls = dict(association(adata)[["pval", "broad_pval", "local_pval", "spread_pval"]] <= 0.05)
+        options = {"groups": "0"} if adata.obs["group"].nunique() == 16 else {}
+        if hasattr(adata.X, "nnz"):
+            planted.normalized(adata, pca=False)
+        types = "cell_type" if "cell_type" in adata.obs else None
+        tl.driver_cells(adata, "group", **options)
+        tl.driver_genes(adata, "group", cell_type_key=types, **options)
+        calls["cells"] = adata.obs["driver_cells_qval"].min() <= 0.1
+        calls["genes"] = get.driver_genes(adata)["qval"].min() <= 0.1
+        if types:
+            tl.cell_type_association(adata, "group", types, **options)
+            least = get.cell_type_association(adata).min()
+            calls |= {name: least[f"{name}_pval_adj"] <= 0.05 for name in ("abundance", "state")}
+        return calls
 
-    def donors(rng):
-        donor = np.arange(36) // 3
-        shifts = rng.normal(0, 0.3 * spread, (12, 10))[donor]
-        return association(
-            dealt(pool, [60] * 36, rng, shifts, group=donor % 2 == 0, donor=donor), donor_key="donor"
-        )
-
-    def site(rng):
-        at = np.arange(30) % 3
-        shifts, follows = rng.normal(0, 0.3 * spread, (3, 10))[at], rng.random(30) < (0.2 + 0.3 * at)
-        return association(
-            dealt(pool, [60] * 30, rng, shifts, group=follows, site=at.astype(str)), covariates="site"
-        )
-
-    def counts(n_small):
-        small = np.arange(20) < n_small
-        return lambda rng: association(dealt(pool, np.where(small, 40, 200), rng, group=small))
-
-    def thinned_patients(n_small):
-        def draw(rng):
-            chosen = rng.permutation(sizes.index[sizes >= 200])[:20]
-            wanted = pd.Series(np.where(np.arange(20) < n_small, 40, 200), chosen)
-            adata = thinned(patients, wanted.reindex(sizes.index, fill_value=0), rng)
-            adata.obs["group"] = adata.obs["sample"].isin(chosen[:n_small])
-            scdemd.tl.diffusion_emd(adata, "sample", rng=rng)
-            return association(adata)
-
-        return draw
-
-    def loosely(rng):
-        small = np.arange(20) < 5
-        return association(
-            dealt(pool, np.ceil(rng.lognormal(4.5 - 0.5 * small, 0.5)).astype(int), rng, group=small)
-        )
-
-    def quantity(rng):
-        counts = np.ceil(rng.lognormal(4, 0.6, 30)).astype(int)
-        return association(dealt(pool, counts, rng, group=rng.lognormal(0, 0.6, 30) / counts))
-
-    cases = {"no structure": plain, "three samples per donor": donors, "follows a site": site}
-    for n in (10, 5):
-        cases[f"40 against 200 cells, {n} against {20 - n}, one pool"] = counts(n)
-        cases[f"40 against 200 cells, {n} against {20 - n}, real patients"] = thinned_patients(n)
-    cases |= {
-        "overlapping cell counts, 5 against 15": loosely,
-        "a quantity that falls with the count": quantity,
-    }
-    for name, draw in cases.items():
-        table = pd.DataFrame([draw(np.random.default_rng(seed)) for seed in range(DRAWS)])
-        yield {
-            "null": name,
-            "false calls": (table["pval"] <= 0.05).mean(),
-            "matched": (table["cells_used"] < 1).mean(),
-        }
+    yield from mean_over(planted.NULLS, draw, DRAWS)
 
 
-def effects():
-    """Real effects, also with either group thinned to a fifth of its cells."""
-    for name, donor_key in (("bodenmiller_bcrxl", "patient"), ("aml_flow", None)):
-        whole = real(name)
-        samples = whole.obs.groupby("sample")["condition"]
-        for group in (None, *whole.obs["condition"].unique()):
-            adata = thinned(
-                whole, samples.size() // np.where(samples.first() == group, 5, 1), np.random.default_rng(0)
-            )
-            scdemd.tl.diffusion_emd(adata, "sample")
-            row = association(adata, "condition", donor_key=donor_key)
-            yield {"input": name, "thinned": group, **row[["r2", "pval", "min_pval", "cells_used"]]}
+def designs():
+    """False calls on the melanoma biopsies: an interaction beside real main effects, and random survival."""
+    table = get.samples(embedded(real("sadefeldman_melanoma")))
+    stimulated = get.samples(embedded(real("bodenmiller_bcrxl")))
+
+    def beside_response(rng):
+        table.obs["random"] = rng.permutation(48) < 20
+        return association(table, "condition:random", donor_key=None)
+
+    def beside_stimulation(rng):
+        stimulated.obs["random"] = rng.permutation(8)[stimulated.obs["patient"].cat.codes] < 4
+        return association(stimulated, "condition:random")
+
+    def survival(rng):
+        death, end = rng.exponential(size=(2, 32))[:, table.obs["patient"].cat.codes]
+        table.obs["days"], table.obs["dead"] = np.minimum(death, end), death < end
+        return association(table, "days", event_key="dead")
+
+    cases = {"interaction": beside_response, "paired interaction": beside_stimulation, "survival": survival}
+    yield from mean_over(cases, lambda case, rng: {"false calls": case(rng)["pval"] <= 0.05}, DRAWS)
+
+
+def power():
+    """The share of draws with p <= 0.05, on real labels and on a planted population of 1%."""
+
+    def draw(make):
+        return lambda name, rng: {"found": association(embedded(make(name, rng), rng))["pval"] <= 0.05}
+
+    yield from mean_over({name: name for name in planted.REAL_LABELS}, draw(planted.real_labels), DRAWS // 3)
+    rare = {f"rare in {name}": name for name in planted.BACKGROUNDS}
+    yield from mean_over(rare, draw(planted.rare_population), DRAWS // 15)
+
+
+def odd_sample():
+    """The largest p-value of the melanoma response, with one biopsy cut to 12 cells and in its own group."""
+    whole, pvals = real("sadefeldman_melanoma"), []
+    for seed, name in enumerate(whole.obs["sample"].cat.categories[::5]):
+        sizes = whole.obs["sample"].value_counts()
+        adata = thinned(whole, sizes.mask(sizes.index == name, 12), np.random.default_rng(seed))
+        adata.obs["group"] = adata.obs["condition"].astype(str).mask(adata.obs["sample"] == name, "other")
+        pvals.append(association(embedded(adata, seed), rng=seed)["pval"])
+    yield {"largest p": max(pvals)}
+
+
+def with_cut(name, kind, rng):
+    """Cut a type to a third, in dealt PBMCs or in half of a cohort's real samples."""
+    if name == "kang_8donors":
+        return planted.cut(planted.dealt_pbmcs(rng), kind, rng), kind
+    adata = planted.real_patients(name, rng)
+    kind = adata.obs["cell_type"].value_counts().index[kind]
+    return planted.cut(adata, kind, rng), kind
+
+
+CUTS = {
+    **{kind: ("kang_8donors", kind) for kind in ("B cells", "CD14+ Monocytes", "CD4 T cells")},
+    **{f"{name}, type {at + 1}": (name, at) for name in planted.BACKGROUNDS[:2] for at in range(3)},
+}
+
+
+def calls_of(called, is_kind):
+    """Sum up the signs of called cells, where one type truly fell."""
+    n = np.count_nonzero(called)
+    return {"found": np.mean(called[is_kind] < 0), "calls": n, "wrong sign": np.sum(called > 0)}
 
 
 def drivers():
-    """kang_8donors dealt to 40 samples, with one cell type cut to a third in half of them."""
-    whole = real("kang_8donors")
-    for seed, kind in enumerate(whole.obs["cell_type"].value_counts().index[:6]):
-        rng = np.random.default_rng(seed)
-        sample, is_kind = rng.integers(0, 40, whole.n_obs), (whole.obs["cell_type"] == kind).to_numpy()
-        kept = ~(is_kind & (sample >= 20) & (rng.random(whole.n_obs) > 1 / 3))
-        adata, sample, is_kind = (
-            ad.AnnData(obsm={"X_pca": whole.obsm["X_pca"][kept]}),
-            sample[kept],
-            is_kind[kept],
+    """One cell type cut to a third. Calls are counted over all draws."""
+
+    def draw(case, rng):
+        adata, kind = with_cut(*case, rng)
+        tl.driver_cells(embedded(adata, rng), "group")
+        obs, is_kind = adata.obs, adata.obs["cell_type"] == kind
+        called = np.sign(obs["driver_cells_score"]) * (obs["driver_cells_qval"] <= 0.1)
+        changes = obs["driver_cells_log2fc"].groupby(is_kind).median()
+        return calls_of(called, is_kind) | {"log2fc": changes[True], "others' log2fc": changes[False]}
+
+    for row in mean_over(CUTS, draw, DRAWS // 30):
+        yield row | {"wrong sign": row["wrong sign"] / max(row["calls"], 1e-9)}
+
+
+def types_and_genes():
+    """B cells cut to a third, alone and with 40 genes tripled in monocytes."""
+    changed = "CD14+ Monocytes"
+
+    def draw(with_state, rng):
+        adata = planted.cut(planted.dealt_pbmcs(rng), "B cells", rng)
+        adata = embedded(
+            planted.normalized(planted.tripled(adata, changed, rng) if with_state else adata), rng
         )
-        adata.obs["sample"], adata.obs["cut"] = sample, sample >= 20
-        scdemd.tl.diffusion_emd(adata, "sample")
-        scdemd.tl.driver_cells(adata, "cut")
-        score, called = (
-            adata.obs["driver_cells_score"].to_numpy(),
-            adata.obs["driver_cells_qval"].to_numpy() <= 0.1,
+        tl.cell_type_association(adata, "group", "cell_type")
+        tl.driver_genes(adata, "group", cell_type_key="cell_type")
+        table, genes = get.cell_type_association(adata), get.driver_genes(adata).query("qval <= 0.1")
+        abundance, state = (
+            list(table.index[table[f"{name}_pval_adj"] <= 0.05]) for name in ("abundance", "state")
         )
-        any_call = []
-        for _ in range(DRAWS // 10):
-            adata.obs["cut"] = rng.permutation(40)[sample] >= 20
-            scdemd.tl.driver_cells(adata, "cut")
-            any_call.append(adata.obs["driver_cells_qval"].min() <= 0.1)
-        yield {
-            "type": kind,
-            "share": is_kind.mean(),
-            "AUROC": roc_auc_score(is_kind, -score),
-            "found at q <= 0.1": called[is_kind].mean(),
-            "permuted runs with a call": np.mean(any_call),
-        }
+        row = {"exactly right": (abundance, state) == (["B cells"], [changed] * with_state)}
+        row["log2fc"] = table.loc["B cells", "log2fc"]
+        if not with_state:
+            return row | {"any state": bool(state), "any gene": len(genes) > 0}
+        own = genes["cell_type"] == changed
+        found = adata.var_names[adata.var["planted"]].isin(genes["gene"][own]).mean()
+        return row | {"genes found": found, "in other types": 1 - own.mean()}
+
+    yield from mean_over({"abundance and state": True, "abundance alone": False}, draw, DRAWS // 6)
 
 
 def witness():
@@ -153,7 +175,7 @@ def witness():
         "stephenson_covid",
         None,
     ):
-        adata = real(name) if name else scdemd.datasets.simulated_cohort(100_000, 30)
+        adata = real(name) if name else simulated_cohort(100_000, 30)
         obs, row = adata.obs, {"input": name or "simulated"}
         groups = list(obs["condition"].unique()[:2])
         weights = np.column_stack(
@@ -163,45 +185,13 @@ def witness():
             ]
         )
         adata.obsm["groups"] = weights = weights / weights.sum(axis=0)
-        truth = scdemd.get.distances(
-            scdemd.tl.diffusion_emd(adata, weights_key="groups", exact=True, copy=True)
-        ).iloc[0, 1]
+        truth = get.distances(tl.diffusion_emd(adata, weights_key="groups", exact=True, copy=True)).iloc[0, 1]
         for label, exact in (("exact", True), ("default", False)):
-            scdemd.tl.diffusion_emd(adata, "sample", exact=exact, debias=False)
-            scdemd.tl.driver_cells(adata, "condition", groups=groups)
+            tl.diffusion_emd(adata, "sample", exact=exact, debias=False)
+            tl.driver_cells(adata, "condition", groups=groups)
             row[label] = adata.obs["driver_cells_witness"].to_numpy() @ weights @ [1, -1] / truth - 1
         yield row
 
 
-def projection():
-    """One sample in eight, projected on the others, against a joint run."""
-    for name in (
-        "sadefeldman_melanoma",
-        "stephenson_covid",
-        "debiasi_covid_cd8",
-        "aml_flow",
-        "bodenmiller_bcrxl",
-        "kidney_glomeruli",
-        "hipc_tcell",
-        None,
-    ):
-        adata = real(name) if name else scdemd.datasets.simulated_cohort(100_000, 64)
-        is_new = adata.obs["sample"].astype("category").cat.codes.to_numpy() % 8 == 0
-        query, reference = adata[is_new].copy(), adata[~is_new].copy()
-        for cells in (adata, reference):
-            scdemd.tl.diffusion_emd(cells, "sample")
-        scdemd.tl.project_samples(
-            query, reference, "sample", use_rep="X_pca" if "X_pca" in adata.obsm else None
-        )
-        found = scdemd.get.distances(query, key="projected_samples")
-        joint = scdemd.get.distances(adata).loc[found.index, found.columns]
-        yield {
-            "input": name or "simulated",
-            "Spearman": spearmanr(found, joint, axis=None)[0],
-            "median ratio": np.median(found / joint),
-            "off the manifold": query.uns["projected_samples"]["off_manifold"].mean(),
-        }
-
-
 if __name__ == "__main__":
-    main(nulls, effects, drivers, witness, projection)
+    main(nulls, designs, power, odd_sample, drivers, types_and_genes, witness)

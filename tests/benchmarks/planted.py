@@ -161,6 +161,17 @@ def dealt_pbmcs(rng):
     return from_pool([306] * 40, rng, group=np.arange(40) % 2 == 1)
 
 
+def real_patients(name, rng):
+    """A whole real cohort under random labels. Where it has no cell types, 8 k-means clusters stand in."""
+    from sklearn.cluster import KMeans
+
+    parts = list(members(name).values())
+    adata = cohort(name, parts, group=rng.permutation(len(parts)) % 2 == 1)
+    if "cell_type" not in adata.obs:
+        adata.obs["cell_type"] = KMeans(8, random_state=0).fit_predict(adata.obsm["X_pca"]).astype(str)
+    return adata
+
+
 def cut(adata, kind, rng):
     """Cut one cell type to a third in the samples of the group."""
     hit = adata.obs["group"] & (adata.obs["cell_type"] == kind)
@@ -176,11 +187,12 @@ def tripled(adata, kind, rng):
     return adata
 
 
-def normalized(adata):
+def normalized(adata, pca=True):
     """Normalise counts and compute their PCA, as a user would."""
     import scanpy as sc
 
     sc.pp.normalize_total(adata)
     sc.pp.log1p(adata)
-    sc.pp.pca(adata, 30, svd_solver="covariance_eigh")
+    if pca:
+        sc.pp.pca(adata, 30, svd_solver="covariance_eigh")
     return adata

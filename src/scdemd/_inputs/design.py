@@ -80,6 +80,13 @@ class Variable:
             self, term=signed(self.term, groups), moderator=self.moderator and signed(self.moderator, None)
         )
 
+    @property
+    def unit(self) -> str | None:
+        """What a signed variable's effects are given per; None between two groups."""
+        if self.term.levels is not None:
+            return None
+        return "step" if self.term.ordered and self.events is None else "s.d."
+
     def directions(self) -> list[str]:
         """Return what follows "more" for a positive and for a negative change of a signed variable."""
 
@@ -226,13 +233,13 @@ def build_design(variable: Variable) -> tuple[np.ndarray, Design]:
                 f"adata.obs[{factor.name!r}] has only one level among the {len(rows)} samples that have all "
                 "values. Choose a variable that differs between samples."
             )
-    tested = term.columns(rows)
+    tested, factors = term.columns(rows), None
     nuisance = [np.empty((len(rows), 0)), *(other.columns(rows) for other in variable.covariates)]
     if variable.moderator is not None:
         # Centred, the product varies within every donor in which one of its factors does.
         first, second = (part - part.mean(axis=0) for part in (tested, variable.moderator.columns(rows)))
         tested = (first[:, :, None] * second[:, None]).reshape(len(rows), -1)
-        nuisance += [first, second]
-    design = Design(tested, np.hstack(nuisance), variable.donors[rows])
+        nuisance.append(factors := np.hstack([first, second]))
+    design = Design(tested, np.hstack(nuisance), variable.donors[rows], factors=factors)
     check_design(variable, design)
     return rows, design

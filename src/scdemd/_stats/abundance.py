@@ -12,13 +12,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .regression import squared_norms
+from .regression import Columns
 
 if TYPE_CHECKING:
     from .regression import Regression
 
 #: A population that is absent from one group gets this fold change, as a power of two.
 MAX_LOG2FC = 6
+#: Slopes agree within about so many standard errors, and within this share of the mean however exact.
+_AGREEING_ERRORS, _AGREEING_SLOPE = 1.5, 0.05
+#: Enough starts that one lies among the stable cells, and enough steps from there.
+_STARTS, _CLIMBS = 16, 3
 #: Cells are stable unless they are called at this rate, and change by this many powers of two.
 _FDR, _CHANGED = 0.1, 0.4
 #: With fewer stable cells than this share, another set of cells could as well be the majority.
@@ -26,60 +30,51 @@ _MAJORITY = 0.55
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Abundances, as their weighted means, their residuals (units by columns) and those's squared norms."""
-
-    means: np.ndarray
-    residuals: np.ndarray
-    squares: np.ndarray
-
-    @classmethod
-    def of(cls, fit: Regression, values: np.ndarray) -> Columns:
-        """Fit the covariates to abundances, which are units by columns."""
-        residuals = fit.residuals(values)
-        return cls((fit.averaging @ values).astype(np.float32), residuals, squared_norms(residuals))
-
-
-@dataclass(frozen=True)
 class Reference:
     """The columns that may be stable, each divided by its mean, and the cells that each stands for."""
 
+    fit: Regression
     residuals: np.ndarray
     sizes: np.ndarray
 
     @classmethod
-    def among(cls, columns: Columns, sizes: np.ndarray) -> Reference:
-        """Take as stable the half of the cells whose slopes lie closest together."""
+    def among(cls, fit: Regression, columns: Columns, sizes: np.ndarray) -> Reference:
+        """Take as stable the most cells that can have one slope."""
         used = (columns.means > 0) & (sizes > 0)
-        return cls(columns.residuals[:, used] / columns.means[used], sizes[used])
+        return cls(fit, columns.residuals[:, used] / columns.means[used], sizes[used].astype(np.float32))
 
     @classmethod
     def known(cls, fit: Regression, abundance: np.ndarray) -> Reference:
         """Take as stable the cells of which the units have this share."""
-        return cls.among(Columns.of(fit, abundance[:, None]), np.ones(1))
+        return cls.among(fit, Columns.of(fit, abundance[:, None]), np.ones(1))
 
     def slopes(self, directions: np.ndarray) -> np.ndarray:
-        """Return the stable cells' relative slope along each direction: the mean of the shortest half."""
+        """Return the stable cells' relative slope along each direction, as a column: the slopes' mode.
+
+        Each column votes with a Gaussian as wide as its own error, so that one which varies much between
+        patients agrees with any slope. The mode is climbed from the best of a few columns' slopes.
+        """
         slopes = directions @ self.residuals
-        order = np.argsort(slopes, axis=1)
-        slopes, shares = np.take_along_axis(slopes, order, 1), self.sizes[order] / self.sizes.sum()
-        ends, (n, m) = np.cumsum(shares, axis=1), slopes.shape
-        # Rows are laid end to end, two apart, so that one search serves them all.
-        offsets = 2 * np.arange(n)[:, None]
-        last = (
-            np.searchsorted((ends + offsets).ravel(), ends - shares + 0.5 + 1e-9 + offsets) - offsets // 2 * m
-        )
-        widths = np.where(last < m, np.take_along_axis(slopes, last.clip(max=m - 1), 1) - slopes, np.inf)
-        first = widths.argmin(axis=1)[:, None]
-        inside = shares * ((np.arange(m) >= first) & (np.arange(m) <= np.take_along_axis(last, first, 1)))
-        return ((inside * slopes).sum(axis=1) / inside.sum(axis=1)).astype(np.float32)[:, None]
+        variances = (np.square(self.residuals).sum(axis=0) - slopes**2).clip(0) / max(self.fit.df_residual, 1)
+        falloff = -0.5 / (_AGREEING_ERRORS**2 * variances + (_AGREEING_SLOPE * self.fit.unit) ** 2)
+
+        def votes(centres: np.ndarray) -> np.ndarray:
+            return self.sizes * np.exp(np.maximum(falloff * np.square(slopes - centres), -50))
+
+        spaced = (np.arange(_STARTS) + 0.5) / _STARTS * self.sizes.sum()
+        starts = slopes[:, np.unique(np.searchsorted(np.cumsum(self.sizes), spaced))]
+        best = np.argmax([votes(start[:, None]).sum(axis=1) for start in starts.T], axis=0)
+        mode = np.take_along_axis(starts, best[:, None], axis=1)
+        for _ in range(_CLIMBS):
+            mode = np.average(slopes, axis=1, weights=votes(mode), keepdims=True)
+        return mode
 
 
-def t_statistics(fit: Regression, columns: Columns, reference: Reference, stack: np.ndarray) -> np.ndarray:
+def t_statistics(columns: Columns, reference: Reference, stack: np.ndarray) -> np.ndarray:
     """Return, per basis and column, how far the column's slope is from that of the stable cells."""
-    directions = fit.bases(stack)[:, 0]
-    products = directions @ columns.residuals
-    return fit.t(products - reference.slopes(directions) * columns.means, products, columns.squares)
+    products, precisions = reference.fit.project(stack, columns)
+    stable = reference.slopes(reference.fit.bases(stack)[:, 0])
+    return (products[:, 0] - stable * columns.means) * np.sqrt(precisions)
 
 
 def log2_fold_changes(fit: Regression, products: np.ndarray, means: np.ndarray, stable: float) -> np.ndarray:

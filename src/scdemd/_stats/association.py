@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .broad import BroadStatistic, by_counts, over_scales
+from .broad import BroadStatistic, over_scales
 from .permutations import every_pvalue, pvalues
-from .regression import Regression, squared_norms
+from .regression import Columns, Regression
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -31,13 +31,14 @@ class Pvalues:
 
 
 def _local(fit: Regression, values: np.ndarray, test: PermutationTest) -> np.ndarray:
-    """Return, per permutation, the largest share of any column's variance that the variable explains."""
-    residuals = fit.residuals(values)
-    squares = squared_norms(residuals)
-    residuals *= np.where(squares > 0, squares, np.inf) ** -0.5
-    return test.run(
-        lambda bases: np.square(np.tensordot(fit.bases(bases), residuals, 1)).sum(axis=1).max(axis=1)
-    )
+    """Return, per permutation, the largest F-ratio of any column, as its logarithm."""
+    columns = Columns.of(fit, values)
+
+    def largest(stack: np.ndarray) -> np.ndarray:
+        products, precisions = fit.project(stack, columns)
+        return np.log1p((np.square(products).sum(axis=1) * precisions).max(axis=1))
+
+    return test.run(largest)
 
 
 def _of_distances(inner: np.ndarray, fit: Regression, test: PermutationTest) -> np.ndarray:
@@ -65,12 +66,12 @@ def shares_pvalues(
     are biased by cell counts, so they are adjusted for any `noise` that goes with the variable.
     """
     scales, counts = [test.pool(values) for values in by_scale], test.pool_counts(counts)
-    fit = by_counts(test.units, counts)
+    fit = Regression.by_counts(test.units, counts)
     products = [residuals @ residuals.T for residuals in map(fit.residuals, scales)]
     broad = over_scales(test.run(BroadStatistic.of(fit, products)))
     given = test.units if noise is None else test.units.given(test.pool(noise))
     is_free = given.basis.shape[1] and given.df_residual > 0
-    far = _of_distances(inner, by_counts(given, counts), test) if is_free else np.zeros(len(broad))
+    far = _of_distances(inner, Regression.by_counts(given, counts), test) if is_free else np.zeros(len(broad))
     local = [_local(Regression.by_scatter(test.units, values, counts), values, test) for values in scales]
     pvals = np.array([every_pvalue(own) for own in (broad, far, np.max(local, axis=0))])
     shares = np.array([1 - _DISTANCES - _LOCAL, _DISTANCES, _LOCAL])

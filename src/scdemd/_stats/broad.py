@@ -14,22 +14,14 @@ from scipy.sparse.linalg import cg
 
 from .design import without
 from .permutations import standardized
-from .regression import Regression
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from .design import Design
+    from .regression import Regression
 
-#: Samples below this share of the median cell count weigh less, so that their noise drowns nothing.
-_FULL_WEIGHT = 0.5
 #: Up to this many degrees of freedom, products of pairs of basis vectors are cheaper than whole matrices.
 _FEW_DF = 6
-
-
-def by_counts(design: Design, counts: np.ndarray) -> Regression:
-    """Return the weights of the broad test."""
-    return Regression(design, np.minimum(counts / (_FULL_WEIGHT * np.median(counts[counts > 0])), 1))
 
 
 def adjusted_products(inner: np.ndarray, nuisance: np.ndarray) -> np.ndarray:

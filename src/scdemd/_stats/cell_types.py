@@ -10,16 +10,16 @@ from scipy import sparse
 
 from .._diffusion import shares
 from .._diffusion.shares import PROBES, choose_probes
-from .abundance import Columns, Reference, has_majority, log2_fold_changes, t_statistics
-from .broad import BroadStatistic, by_counts, over_scales
+from .abundance import Reference, has_majority, log2_fold_changes, t_statistics
+from .broad import BroadStatistic, over_scales
 from .permutations import adjusted_pvalues, pvalues, standardized
+from .regression import Columns, Regression
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .._diffusion import Diffusion
     from .permutations import PermutationTest
-    from .regression import Regression
 
 #: A sample with fewer cells of a type says next to nothing about the type's state or genes.
 MIN_CELLS = 3
@@ -62,7 +62,7 @@ def usable_counts(counts: np.ndarray, test: PermutationTest) -> np.ndarray | Non
     pooled = test.pool_counts(counts * (counts >= MIN_CELLS))
     if not _is_common(pooled):
         return None
-    fit, is_high = by_counts(test.units, pooled), test.units.basis[pooled > 0, 0] > 0
+    fit, is_high = Regression.by_counts(test.units, pooled), test.units.basis[pooled > 0, 0] > 0
     fewest = min(np.count_nonzero(test.units.basis[:, 0] * sign > 0) for sign in (1, -1))
     is_balanced = min(is_high.sum(), (~is_high).sum()) >= min(_MIN_UNITS, fewest)
     return pooled if is_balanced and fit.df_residual > 0 and fit.direction.any() else None
@@ -77,14 +77,14 @@ def abundance_tests(
 
     def against(reference: Reference) -> TypeTests:
         # A type that is the majority by itself has a statistic of 0, but for rounding.
-        statistics = np.abs(test.run(lambda bases: t_statistics(fit, columns, reference, bases))).round(4)
+        statistics = np.abs(test.run(lambda bases: t_statistics(columns, reference, bases))).round(4)
         slope = reference.slopes(fit.direction[None]).item()
         log2fc = log2_fold_changes(fit, fit.direction @ columns.residuals, columns.means, slope)
         return TypeTests.of(tested, log2fc[tested], statistics[:, tested], test.least_pval)
 
     if stable is not None:
         return against(Reference.known(fit, test.pool(stable / totals)))
-    found = against(Reference.among(columns, columns.means))
+    found = against(Reference.among(fit, columns, columns.means))
     if has_majority(found.effect, found.pval_adj, columns.means):
         return found
     return replace(against(Reference.known(fit, np.ones(len(fit.weights)))), has_reference=False)
@@ -129,7 +129,7 @@ def state_tests(
     for kind, scales in enumerate(by_type):
         if (pooled := usable_counts(counts[:, kind], test)) is None:
             continue
-        fit, present = by_counts(test.units, pooled), counts[:, kind] >= MIN_CELLS
+        fit, present = Regression.by_counts(test.units, pooled), counts[:, kind] >= MIN_CELLS
         residuals = [fit.residuals(test.pool(values, present)) for values in scales]
         statistic = BroadStatistic.of(fit, [own @ own.T for own in residuals])
         statistics.append(standardized(over_scales(test.run(statistic))))
@@ -165,7 +165,7 @@ def distance_shares(
     n_types: int,
 ) -> np.ndarray:
     """Return each type's share of the L1 distance between the groups' shares, less what noise would give."""
-    total, fit = np.zeros(n_types + 1), by_counts(test.units, test.pool_counts(counts))
+    total, fit = np.zeros(n_types + 1), Regression.by_counts(test.units, test.pool_counts(counts))
     for values, types in zip(by_scale, probe_types, strict=True):
         columns = Columns.of(fit, values)
         products = fit.direction @ columns.residuals

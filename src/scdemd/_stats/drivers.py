@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .abundance import Columns, Reference, has_majority, log2_fold_changes, t_statistics
+from .abundance import Reference, has_majority, log2_fold_changes, t_statistics
 from .design import without
-from .regression import Regression
+from .regression import Columns, Regression
 
 if TYPE_CHECKING:
     from .._diffusion import Diffusion
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 #: All cells share one null distribution, which is taken from this many, spread over the graph.
 _NULL_CELLS = 4096
-#: One in so many of those tells the stable cells' slope, which needs a sort in every permutation.
+#: One in so many of those tells the stable cells' slope, which is sought anew in every permutation.
 _STABLE_STRIDE = 8
 
 
@@ -67,8 +67,8 @@ class Neighborhoods:
     def against(self, reference: Reference, test: PermutationTest) -> Drivers:
         """Test every cell's change against that of the stable cells."""
         fit, stable = self.fit, reference.slopes(self.fit.direction[None]).item()
-        t = fit.t(self.products - stable * self.means, self.products, self.squares)
-        qval = test.qvalues(t, lambda bases: t_statistics(fit, self.some, reference, bases))
+        t = (self.products - stable * self.means) * np.sqrt(fit.precisions(self.products**2, self.squares))
+        qval = test.qvalues(t, lambda bases: t_statistics(self.some, reference, bases))
         log2fc = log2_fold_changes(fit, self.products, self.means, stable)
         return Drivers(t / np.sqrt(t**2 + fit.df_residual), qval, log2fc)
 
@@ -88,7 +88,7 @@ def driver_cells(
     if stable is not None:
         return cells, found.against(Reference.known(fit, units @ stable), test)
     spaced = np.arange(len(found.some.means)) % _STABLE_STRIDE == 0
-    drivers = found.against(Reference.among(found.some, spaced), test)
+    drivers = found.against(Reference.among(fit, found.some, spaced), test)
     if has_majority(drivers.log2fc, drivers.qval):
         return cells, drivers
     return cells, replace(

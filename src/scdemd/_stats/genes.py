@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._parallel import kernel, thread_map
 from .cell_types import MIN_CELLS, usable_counts
-from .regression import Regression, squared_norms
+from .regression import Columns, Regression
 
 if TYPE_CHECKING:
     from .permutations import PermutationTest
@@ -55,12 +55,17 @@ class GeneTests:
     qval: np.ndarray
 
 
+def _t_statistics(fit: Regression, columns: Columns, stack: np.ndarray) -> np.ndarray:
+    products, precisions = fit.project(stack, columns)
+    return products[:, 0] * np.sqrt(precisions)
+
+
 def gene_tests(means: np.ndarray, counts: np.ndarray, test: PermutationTest) -> GeneTests:
     """Test `means` (types by samples by genes) of `counts` cells (types by samples). NaN is untested."""
     effect, score, qval = np.full((3, len(means), means.shape[2]), np.nan, np.float32)
     stride = effect.size // _NULL_GENES + 1
 
-    def regress(kind: int) -> tuple[Regression, np.ndarray, np.ndarray] | None:
+    def regress(kind: int) -> tuple[Regression, Columns] | None:
         if (pooled := usable_counts(counts[kind], test)) is None:
             return None
         present = counts[kind] >= MIN_CELLS
@@ -74,25 +79,17 @@ def gene_tests(means: np.ndarray, counts: np.ndarray, test: PermutationTest) -> 
             return None
         values = test.pool(means[kind][:, genes], present)
         widest = np.argsort(-expressing[genes], kind="stable")[:_WEIGHTING_GENES]
-        fit = Regression.by_scatter(test.units, values[:, widest], pooled)
-        residuals = fit.residuals(values)
-        residuals /= (scale := (high - low)[genes])
-        products, squares = fit.direction @ residuals, squared_norms(residuals)
-        effect[kind, genes], score[kind, genes] = (
-            products * scale / fit.unit,
-            fit.t(products, products, squares),
-        )
-        return fit, residuals[:, kind % stride :: stride].copy(), squares[kind % stride :: stride]
+        fit = Regression.as_needed(test.units, values[:, widest], pooled)
+        columns = Columns.of(fit, values)
+        effect[kind, genes] = fit.direction @ columns.residuals / fit.unit
+        score[kind, genes] = _t_statistics(fit, columns, test.units.basis.T[None])[0]
+        return fit, columns.every(slice(kind % stride, None, stride))
 
     fits = [fit for fit in thread_map(regress, range(len(means))) if fit]
 
-    def null(bases: np.ndarray) -> np.ndarray:
-        products = [fit.bases(bases)[:, 0] @ residuals for fit, residuals, _ in fits]
-        return np.hstack(
-            [fit.t(own, own, squares) for (fit, _, squares), own in zip(fits, products, strict=True)]
-        )
-
     if fits:
         tested = ~np.isnan(score)
-        qval[tested] = test.qvalues(score[tested], null)
+        qval[tested] = test.qvalues(
+            score[tested], lambda stack: np.hstack([_t_statistics(*own, stack) for own in fits])
+        )
     return GeneTests(effect, score, qval)

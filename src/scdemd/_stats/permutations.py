@@ -6,10 +6,8 @@ method of Smith, or double semi-partialling).
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from math import factorial, prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +16,7 @@ from .._parallel import ranges, thread_map
 from .design import orthonormal
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable, Iterable
+    from collections.abc import Callable
 
     from .design import Design
 
@@ -28,12 +26,6 @@ _TIED = 1e-5
 _BATCH, _BATCH_ENTRIES = 125, 2**21
 #: A null distribution is counted in bins that are even in `arcsinh |t|`, up to a `t` that no null reaches.
 _BINS, _LARGEST_T = 2**13, 1e3
-
-
-def _orders(items: Iterable[Hashable]) -> int:
-    """Return the number of distinct orders of some items."""
-    counts = Counter(items)
-    return factorial(counts.total()) // prod(map(factorial, counts.values()))
 
 
 @dataclass(frozen=True)
@@ -67,18 +59,10 @@ class PermutationTest:
     def _enumerated(self) -> np.ndarray | None:
         """The sources of every other distinct arrangement, if there are at most `n_permutations`."""
         units = self.units
-        kinds = np.unique(units.basis.round(9) + 0.0, axis=0, return_inverse=True)[1].ravel()
-        by_donor, by_size = defaultdict(list), defaultdict(list)
-        for donor, kind in zip(units.donors.tolist(), kinds.tolist(), strict=True):
-            by_donor[donor].append(kind)
-        for own in by_donor.values():
-            by_size[len(own)].append(tuple(sorted(own)))
-        total = prod(map(_orders, by_donor.values()))
-        total *= 1 if units.scheme == "within donors" else prod(map(_orders, by_size.values()))
-        if total > self.n_permutations + 1:
+        if (total := units.n_arrangements) > self.n_permutations + 1:
             return None
-        # Draws reach every arrangement under any scheme, and sorting them leaves no trace of the order.
-        found, rng = kinds[None], np.random.default_rng(0)
+        # Draws reach every arrangement under any scheme, and sorting them leaves no trace of their order.
+        kinds, found, rng = units.kinds, units.kinds[None], np.random.default_rng(0)
         while len(found) < total:
             found = np.unique(np.vstack([found, kinds[units.sources(2 * total, rng)]]), axis=0)
         return np.unique(kinds, return_index=True)[1][found[(found != kinds).any(axis=1)]]

@@ -2,8 +2,7 @@
 
 A sample with few cells, or from a more variable group, scatters more. If such samples gather in one group,
 an unweighted statistic is far more variable than its permutations, and calls chance significant.
-Weighting each sample by its own scatter makes them alike again. The weights never see the variable, so
-the test stays exact where the samples were alike to begin with.
+Weighting the samples by their scatter makes them alike again.
 """
 
 from __future__ import annotations
@@ -19,10 +18,16 @@ from .design import RANK_TOLERANCE, orthonormal, span, without
 if TYPE_CHECKING:
     from .design import Design
 
-#: The weights hardly change after this many rounds.
-_ROUNDS = 3
+#: Units below this share of the median cell count weigh less, so that their noise drowns nothing.
+_FULL_WEIGHT = 0.5
+#: The p-value at which scatter counts as going with the variable.
+_UNEQUAL = 0.05
+#: Rounds in which the weights settle. More would let a trend favour one of two distant groups ever more.
+_ROUNDS, _TREND_ROUNDS = 3, 2
 #: No sample counts as more precise than this many typical ones, even if it fits exactly.
 _MOST_WEIGHT = 100
+#: The relative error of a sum in float32.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -33,21 +38,52 @@ class Regression:
     weights: np.ndarray
 
     @classmethod
+    def by_counts(cls, design: Design, counts: np.ndarray) -> Regression:
+        """Weight all units alike, but for those with few cells."""
+        return cls(design, np.minimum(counts / (_FULL_WEIGHT * np.median(counts[counts > 0])), 1))
+
+    @classmethod
     def by_scatter(cls, design: Design, values: np.ndarray, counts: np.ndarray) -> Regression:
-        """Weight each unit by the inverse square of its mean absolute residual, over standardised columns."""
+        """Weight each unit by its own scatter. The variable has no part in that, so a test stays exact."""
         fit = cls(design, counts.astype(float))
         for _ in range(_ROUNDS):
-            # A unit that a covariate fits exactly has no residual, and its weight does not matter.
-            free = (fit.weights > 0) & (fit.leverage < 1 - RANK_TOLERANCE)
-            to_unit = np.where(free, fit.root**2 * (1 - fit.leverage), np.inf) ** -0.5
-            size = np.abs(fit.residuals(values))
-            typical = (fit.root**2 * to_unit).astype(np.float32) @ size
-            scatter = to_unit * (size @ np.where(typical > 1e-6 * typical.max(), typical, np.inf) ** -1)
-            if not (middle := np.median(scatter[free]) if free.any() else 0):
-                break
-            relative = np.where(free, scatter / middle, 1).clip(_MOST_WEIGHT**-0.5)
-            fit = cls(design, (counts > 0) / relative**2)
-        return fit
+            fit = cls(design, (counts > 0) / fit._scatter(values) ** 2)
+        if design.strata is None:
+            return fit
+        # Units stay in their strata. Favouring one would set an interaction apart from its permutations.
+        means = np.bincount(design.strata, fit.weights) / np.bincount(design.strata, counts > 0).clip(1)
+        return cls(design, fit.weights / means.clip(1e-300)[design.strata])
+
+    @classmethod
+    def as_needed(cls, design: Design, values: np.ndarray, counts: np.ndarray) -> Regression:
+        """If scatter goes with the variable, weight by its trend with that and with the cell counts.
+
+        The weights of single units are too noisy, and favour typical ones too much, to estimate an effect.
+        """
+        from scipy.special import stdtr
+
+        fit = plain = cls.by_counts(design, counts)
+        alike, used = cls(design, np.sign(counts)), counts > 0
+        trends = span(np.column_stack([used, alike.direction, np.log(counts.clip(1))]))
+        for _ in range(_TREND_ROUNDS):
+            scatter = np.log(fit._scatter(values)) * used
+            fit = cls(design, used * np.exp(-2 * trends @ (trends.T @ scatter)))
+        column = Columns.of(alike, scatter[:, None])
+        slope = alike.direction @ column.residuals
+        t = (slope * np.sqrt(alike.precisions(slope**2, column.squares))).item()
+        return fit if 2 * stdtr(alike.df_residual, -abs(t)) <= _UNEQUAL else plain
+
+    def _scatter(self, values: np.ndarray) -> np.ndarray:
+        """Return each unit's mean absolute residual over standardised columns, relative to the median."""
+        # A unit that a covariate fits exactly has no residual, and its weight does not matter.
+        free = (self.weights > 0) & (self.leverage < 1 - RANK_TOLERANCE)
+        to_unit = np.where(free, self.root**2 * (1 - self.leverage), np.inf) ** -0.5
+        size = np.abs(self.residuals(values))
+        typical = (self.root**2 * to_unit).astype(np.float32) @ size
+        scatter = to_unit * (size @ np.where(typical > _ROUNDING * typical.max(), typical, np.inf) ** -1)
+        if not (middle := np.median(scatter[free]) if free.any() else 0):
+            return np.ones(len(free))
+        return np.where(free, scatter / middle, 1).clip(_MOST_WEIGHT**-0.5)
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -94,13 +130,45 @@ class Regression:
         """The product with `direction` of a column whose slope on the variable is 1."""
         return float(self.direction @ (self.root * self.design.variable[:, 0]))
 
-    def t(self, effects: np.ndarray, products: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        """Return `effects` over their standard error, from the columns' products with a basis and norms."""
-        left = np.maximum(squares - products**2, RANK_TOLERANCE * squares)
-        return effects * np.sqrt(self.df_residual / np.where(squares > 0, left, np.inf))
+    def precisions(
+        self, explained: np.ndarray, squares: np.ndarray, spent: np.ndarray | int = 0
+    ) -> np.ndarray:
+        """Return the inverse residual variance of columns with these squared norms; 0 if constant."""
+        left = np.maximum(squares - explained, RANK_TOLERANCE * squares)
+        return np.maximum(self.df_residual - spent, 0).astype(np.float32) / np.where(
+            squares > 0, left, np.inf
+        )
+
+    def project(self, stack: np.ndarray, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns' products with each basis of a stack, and their precisions under it."""
+        products = np.tensordot(self.bases(stack), columns.residuals, 1)
+        if (factors := self.design.factors) is None:
+            return products, self.precisions(np.square(products).sum(axis=1), columns.squares)
+        # An interaction's model has its main effects too, so a permuted one must have its own. Else a column
+        # that varies in one group only would fit the observed order better than it could any other.
+        model = self.bases(np.hstack([stack, *(stack * factor for factor in factors.T)]))
+        explained = np.square(np.tensordot(model, columns.residuals, 1)).sum(axis=1)
+        spent = model.any(axis=2).sum(axis=1, keepdims=True) - stack.shape[1]
+        return products, self.precisions(explained, columns.squares, spent)
 
 
-def squared_norms(residuals: np.ndarray) -> np.ndarray:
-    """Return each column's sum of squares, and 0 where all units agree but for rounding."""
-    squares = np.einsum("ij,ij->j", residuals, residuals)
-    return np.where(squares > 1e-10 * squares.mean(), squares, 0)
+@dataclass(frozen=True)
+class Columns:
+    """Values per unit: their weighted means, residuals on the covariates, and squared norms."""
+
+    means: np.ndarray
+    residuals: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Regression, values: np.ndarray) -> Columns:
+        """Fit the covariates to units by columns."""
+        residuals, means = fit.residuals(values), fit.averaging.astype(np.float32) @ values
+        squares = np.einsum("ij,ij->j", residuals, residuals)
+        # Where all units agree, what is left is rounding.
+        squares[squares <= len(values) * np.square(_ROUNDING * means)] = 0
+        return cls(means.astype(np.float32), residuals, squares)
+
+    def every(self, part: slice) -> Columns:
+        """Return a copy of some of the columns."""
+        return Columns(self.means[part].copy(), self.residuals[:, part].copy(), self.squares[part].copy())

@@ -141,6 +141,8 @@ def _read_table(adata: AnnData, key: str) -> SampleTable:
     # The table of one run answers to that run's key, and to the default, which all calls pass.
     own = record["params"]["key"] if record else "diffusion_emd"
     matrix_key = ALL_DISTANCES if key in (own, "diffusion_emd") and key not in adata.obsp else key
+    if record is None and "mds" in adata.uns and key not in adata.obsp:  # format 1 did not record its key
+        matrix_key = ALL_DISTANCES
     if matrix_key != ALL_DISTANCES:
         cure = f"Leave `key` out for the table's own distances, those of {own!r}." * bool(record)
         _inputs.lookup(key, adata.obsp, "adata.obsp", cure)

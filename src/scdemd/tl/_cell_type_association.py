@@ -102,7 +102,7 @@ def cell_type_association(
         abundance = cell_types.abundance_tests(
             counts,
             samples.sizes,
-            contrast.by_scatter(_TYPE_STEPS),
+            contrast.regression(_TYPE_STEPS),
             test,
             None if stable is None else members @ stable,
         )

@@ -32,7 +32,7 @@ def driver_cells(
     donor_key: str | None = "auto",
     event_key: str | None = None,
     reference: str | ArrayLike | None = None,
-    n_steps: int = 64,
+    n_steps: int = 32,
     n_permutations: int = 999,
     key: str = "diffusion_emd",
     n_jobs: int | None = None,
@@ -101,7 +101,7 @@ def driver_cells(
         contrast = Contrast.read(adata, key, variable, groups, options)
         result, measures, values = contrast.cohort.result, contrast.samples.measures, contrast.values()
         stable, model = read_reference(adata, reference, contrast.samples), _store.load_model(result)
-        operator, fit = model.operator(_store.load_graph(adata, result)), contrast.by_scatter(n_steps)
+        operator, fit = model.operator(_store.load_graph(adata, result)), contrast.regression(n_steps)
         cells, drivers = _stats.driver_cells(operator, measures, fit, contrast.test, n_steps, stable)
         found = {"log2fc": drivers.log2fc, "score": drivers.score, "qval": drivers.qval}
         if np.isin(test := contrast.test.design.variable[:, 0], (0, 1)).all():

@@ -51,7 +51,7 @@ def _test(
     cohort: _store.Cohort, distances: np.ndarray, variable: _inputs.Variable, options: TestOptions
 ) -> dict[str, Any]:
     """Return one row of the table."""
-    rows, test = options.test(variable)
+    rows, test = options.test(cohort, variable)
     distances, shares, counts, used = distances[np.ix_(rows, rows)], cohort.shares, cohort.counts, 1.0
     inner = _stats.gower(distances)
     effect, noise = _stats.effect(inner, test.design), None
@@ -62,7 +62,7 @@ def _test(
             distances, used = _matched_distances(cohort, rows, test)
             inner = _stats.gower(distances)
         else:
-            test = options.test(variable := _given_counts(variable, counts))[1]
+            test = options.test(cohort, variable := _given_counts(variable, counts))[1]
     if shares is None:
         pvalues = _stats.distances_pvalues(inner, test)
     else:

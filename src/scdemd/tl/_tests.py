@@ -14,9 +14,27 @@ if TYPE_CHECKING:
 
     from anndata import AnnData
 
+    from .._inputs.variables import Term
+
 MAX_PERMUTATIONS = 1_000_000
 #: The customary level, which a test should be able to reach.
 _LEVEL = 0.05
+
+
+def _strata(cohort: _store.Cohort, variable: _inputs.Variable, rows: np.ndarray) -> list[np.ndarray]:
+    """Return the labels within which to permute: an interaction's stronger factor, and the covariates'."""
+    factors = [term for term in (variable.term, variable.moderator) if term and term.levels is not None]
+    if variable.moderator is None:
+        factors = []
+    elif len(factors) == 2:
+        features = (cohort.shares.values if cohort.shares else cohort.square())[rows]
+
+        def strength(term: Term) -> float:
+            alone = _stats.Design(term.columns(rows), np.empty((len(rows), 0)), rows)
+            return np.square(alone.basis.T @ features).mean()
+
+        factors = [max(factors, key=strength)]
+    return [term.values[rows] for term in (*factors, *variable.covariates[::-1]) if term.levels is not None]
 
 
 @dataclass(frozen=True)
@@ -44,9 +62,12 @@ class TestOptions:
         """Read a variable under these options."""
         return _inputs.read_variable(cohort, name, self.covariates, self.donor_key, self.event_key)
 
-    def test(self, variable: _inputs.Variable) -> tuple[np.ndarray, _stats.PermutationTest]:
+    def test(
+        self, cohort: _store.Cohort, variable: _inputs.Variable
+    ) -> tuple[np.ndarray, _stats.PermutationTest]:
         """Return the samples that have all values, and their test. Warn if it can find nothing."""
         rows, design = _inputs.build_design(variable)
+        design = design.stratified(_strata(cohort, variable, rows))
         units = "donors" if design.scheme == "between donors" else "samples"
         _inputs.check_design(variable, design.of_units, units)
         test = _stats.PermutationTest(design, self.n_permutations, self.seed)
@@ -87,16 +108,16 @@ class Contrast:
         read = _store.original_samples if on_graph else _store.current_samples
         samples = read(adata, cohort.result).subset(cohort.ids)
         variable = options.variable(cohort, name).signed(groups)
-        rows, test = options.test(variable)
+        rows, test = options.test(cohort, variable)
         return cls(cohort, samples.subset(cohort.ids[rows]), variable, rows, test)
 
-    def by_scatter(self, n_steps: int) -> _stats.Regression:
-        """Weight the units by the scatter of their shares, at the scale nearest to `n_steps`."""
+    def regression(self, n_steps: int) -> _stats.Regression:
+        """Weight the units as the scatter of their shares needs, at the scale nearest to `n_steps`."""
         shares, test = self.cohort.shares, self.test
         assert shares is not None  # the cells are the original ones
         nearest = shares.steps[np.abs(np.log(shares.steps / n_steps)).argmin()]
         values = test.pool(shares.values[np.ix_(self.rows, shares.steps == nearest)])
-        return _stats.Regression.by_scatter(test.units, values, test.pool_counts(self.samples.sizes))
+        return _stats.Regression.as_needed(test.units, values, test.pool_counts(self.samples.sizes))
 
     def params(self) -> dict[str, Any]:
         """Return the options as used, with the words for each direction."""
@@ -104,6 +125,7 @@ class Contrast:
         return {
             "variable": variable.name,
             "groups": None if levels is None else levels[::-1].copy(),
+            "per": variable.unit,
             "directions": np.array(variable.directions(), object),
             "covariates": variable.adjusted_for or None,
             "donor_key": variable.donor_key,
