@@ -115,29 +115,28 @@ def scored(table, variable, rng, **options):
     return scdemd.get.prediction_scores(table).loc["scdemd"]
 
 
-def nulls(n_draws=300):
-    """Mean score, false calls and the intervals that hold chance, for outcomes that the cells do not tell."""
+def by_donor(n_draws=300):
+    """Labels drawn per donor, of three samples each, and no donor named."""
     rng = np.random.default_rng(SEED)
-    donors, krieg = table_of(unnamed_donors(rng)), real_table("krieg_antipd1").copy()
-    donor, batch = donors.obs["donor"].astype(int).to_numpy(), pd.factorize(krieg.obs["batch"])[0]
+    table, found = table_of(unnamed_donors(rng)), []
+    for _ in range(n_draws):
+        table.obs["y"] = rng.permutation(20)[table.obs["donor"].astype(int)] < 10
+        found.append(scored(table, "y", rng))
+    score, low, high, pval = np.transpose(found)
+    yield {
+        "AUROC": score.mean(),
+        "false calls": np.mean(pval <= 0.05),
+        "covered": np.mean((low <= 0.5) & (high >= 0.5)),
+    }
 
-    def by_donor():
-        donors.obs["y"] = rng.permutation(20)[donor] < 10
-        return scored(donors, "y", rng)
 
-    def by_batch():
-        krieg.obs["y"] = rng.permutation(30) / 30 + 0.6 * batch > 0.8
-        return scored(krieg, "y", rng, covariates="batch")
-
-    for name, draw in {
-        "labels per donor, not named": by_donor,
-        "labels follow a covariate": by_batch,
-    }.items():
-        found = pd.DataFrame([draw() for _ in range(n_draws)])
-        row = {"null": name, "score": found["score"].mean(), "false calls": (found["pval"] <= 0.05).mean()}
-        yield row | (
-            {"covered": ((found["low"] <= 0.5) & (found["high"] >= 0.5)).mean()} if draw is by_donor else {}
-        )
+def by_batch(n_draws=150):
+    """Labels that follow a strong batch 80:20, with the batch as a covariate."""
+    rng, table, pvals = np.random.default_rng(SEED), real_table("krieg_antipd1").copy(), []
+    for _ in range(n_draws):
+        table.obs["y"] = rng.permutation(30) / 30 + 0.6 * pd.factorize(table.obs["batch"])[0] > 0.8
+        pvals.append(scored(table, "y", rng, covariates="batch")["pval"])
+    yield {"false calls": np.mean(np.array(pvals) <= 0.05)}
 
 
 def calibration(n_draws=60):
@@ -259,4 +258,15 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(real_labels, rare, nulls, calibration, survival, projection, subtypes, real_clusters, speed)
+    main(
+        real_labels,
+        rare,
+        by_donor,
+        by_batch,
+        calibration,
+        survival,
+        projection,
+        subtypes,
+        real_clusters,
+        speed,
+    )
