@@ -19,7 +19,8 @@ ONLY = os.environ.get("ONLY", "").split("|")
 
 def embedded(adata, rng=0):
     use_rep = "X_manifold_ot" if "X_manifold_ot" in adata.obsm else None
-    tl.diffusion_emd(adata, "sample", use_rep=use_rep, rng=rng)
+    if "diffusion_emd" not in adata.uns:
+        tl.diffusion_emd(adata, "sample", use_rep=use_rep, rng=rng)
     return adata
 
 

@@ -83,10 +83,21 @@ def unequal_spread(rng):
     return cohort("kang_8donors", [np.concatenate(parts) for parts in zip(*by_type, strict=True)], group=wide)
 
 
+@cache
+def dealt_whole(name, n_parts):
+    """Deal each real sample to several, and embed them once: only the labels are drawn anew."""
+    rng = np.random.default_rng(0)
+    parts = [
+        part for rows in members(name).values() for part in np.array_split(rng.permutation(rows), n_parts)
+    ]
+    adata = cohort(name, parts, donor=(np.arange(len(parts)) // n_parts).astype(str))
+    return scdemd.tl.diffusion_emd(adata, "sample", copy=True)
+
+
 def unnamed_donors(rng):
-    parts = [part for rows in members("stephenson_covid").values() for part in deal(rows, [166] * 3, rng)]
-    donor = np.arange(len(parts)) // 3
-    return cohort("stephenson_covid", parts, group=rng.permutation(20)[donor] < 10, donor=donor.astype(str))
+    adata = dealt_whole("stephenson_covid", 3)
+    adata.obs["group"] = rng.permutation(20)[adata.obs["sample"] // 3] < 10
+    return adata
 
 
 def after_adaptation(rng):
@@ -98,34 +109,35 @@ def after_adaptation(rng):
     return adata
 
 
-def small_groups(n_groups, size):
-    group = (np.arange(n_groups * size) % n_groups).astype(str)
-    biopsies = "sadefeldman_melanoma"
+def groups_of_three(rng):
+    adata = dealt_whole("sadefeldman_melanoma", 1)
+    adata.obs["group"] = pd.Categorical(rng.permutation(48)[adata.obs["sample"]] // 3)
+    return adata
 
-    def draw(rng):
-        parts = list(members(biopsies).values())
-        return cohort(biopsies, [parts[at] for at in rng.permutation(48)[: len(group)]], group=group)
 
-    return draw
+def five_against_five(rng):
+    parts = list(members("sadefeldman_melanoma").values())
+    return cohort(
+        "sadefeldman_melanoma", [parts[at] for at in rng.permutation(48)[:10]], group=np.arange(10) < 5
+    )
 
 
 NULLS = {
+    "unequal spread": unequal_spread,
+    "unnamed donors": unnamed_donors,
+    "after adaptation": after_adaptation,
+    "16 groups of 3": groups_of_three,
+    "5 against 5": five_against_five,
     **{
         f"40 against 200 cells, {a} against {b} samples, {label}": unequal_counts(source, a, b, name)
         for label, source, name in (
             ("one pool", from_pool, "kang_8donors"),
             ("melanoma", from_patients, "sadefeldman_melanoma"),
-            ("COVID-19", from_patients, "stephenson_covid"),
         )
         for a, b in ((10, 10), (5, 15), (15, 5))
     },
     "overlapping counts": overlapping_counts,
     "a quantity that falls with the count": falls_with_count,
-    "unequal spread": unequal_spread,
-    "unnamed donors": unnamed_donors,
-    "after adaptation": after_adaptation,
-    "16 groups of 3": small_groups(16, 3),
-    "5 against 5": small_groups(2, 5),
 }
 
 

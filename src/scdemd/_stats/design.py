@@ -42,7 +42,8 @@ def orthonormal(stack: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
     A single row keeps its sign, and one that adds nothing becomes zero.
     """
     rows = without(stack.reshape(-1, stack.shape[-1]).T, nuisance).T.reshape(stack.shape)
-    values, vectors = np.linalg.eigh(rows @ rows.mT)
+    inner = rows @ rows.mT
+    values, vectors = np.linalg.eigh(inner) if rows.shape[1] > 1 else (inner[:, 0], np.ones_like(inner))
     return (vectors * np.where(values > RANK_TOLERANCE, values, np.inf)[:, None] ** -0.5).mT @ rows
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 #: Statistics that differ by less than this share of the largest are tied: they come from float32 products.
 _TIED = 1e-5
 #: Permutations per piece of work: enough for fast matrix products, and few enough to share among threads.
-_BATCH, _BATCH_ENTRIES = 125, 2**21
+_BATCH, _BATCH_ENTRIES = 250, 2**21
 #: A null distribution is counted in bins that are even in `arcsinh |t|`, up to a `t` that no null reaches.
 _BINS, _LARGEST_T = 2**13, 1e3
 
