@@ -1,5 +1,6 @@
-"""The real data sets: downloads from a server on loopback, and the real files where they are at hand."""
+"""The data sets: downloads from a server on loopback, the real files where at hand, and simulations."""
 
+import doctest
 import hashlib
 import os
 import shutil
@@ -15,6 +16,7 @@ import pytest
 import scanpy as sc
 from scipy import sparse
 from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
 
 from scdemd import datasets
 from scdemd.datasets import _real
@@ -133,8 +135,69 @@ def test_real_data_match_the_prepared_files(load, data):
     np.testing.assert_allclose(adata.obsm["X_pca"], prepared.obsm["X_pca"], atol=0.01)
 
 
+@pytest.mark.parametrize("load", REAL)
+def test_the_examples_that_download_hold(load, data):
+    text = load.__doc__.replace("# doctest: +SKIP", "")
+    example = doctest.DocTestParser().get_doctest(text, {}, load.__name__, None, 0)
+    assert tuple(doctest.DocTestRunner(verbose=False).run(example)) == (0, 3)
+
+
 def test_scanpy_takes_the_simulated_cohort():
     adata = datasets.simulated_cohort(300, 4)
     sc.pp.neighbors(adata, method="gauss")
     x = adata.obsm["X_pca"]
     assert adata.obsp["distances"][0, np.linalg.norm(x - x[0], axis=1).argsort()[1]] > 0
+
+
+@pytest.mark.parametrize("simulate", [datasets.simulated_study, datasets.simulated_cytometry])
+def test_a_simulated_study_repeats_and_can_be_written(simulate, tmp_path):
+    (adata, clinical), (again, same), (_, other) = (simulate(3, 20, rng=seed) for seed in (1, 1, 2))
+    pd.testing.assert_frame_equal(adata.to_df(), again.to_df())
+    assert clinical.equals(same)
+    assert not clinical.equals(other)
+    assert set(adata.obs[clinical.index.name]) == set(clinical.index)
+    adata.write_h5ad(tmp_path / "written.h5ad")
+    assert ad.read_h5ad(tmp_path / "written.h5ad").obs.to_dict("list") == adata.obs.to_dict("list")
+    assert len(simulate(1, 1)[1]) == 1
+    with pytest.raises(ValueError, match="at least one"):
+        simulate(0)
+
+
+def test_the_simulated_study_holds_what_it_says():
+    adata, clinical = datasets.simulated_study(120, 100)
+    counts, obs = adata.to_df(), adata.obs
+    assert (counts % 1 == 0).all(axis=None)
+    assert pd.crosstab(clinical["site"], clinical["response"]).to_numpy().tolist() == [[20, 40], [40, 20]]
+    alive = counts.filter(like="MT-").sum(axis=1) < 0.1 * counts.sum(axis=1)
+    assert alive.mean() == pytest.approx(0.96, abs=0.01)
+
+    response = clinical["response"].loc[obs["sample"]].to_numpy()
+    types = pd.crosstab(obs["cell_type"], response)
+    change = types["responder"] / types["non-responder"]
+    change /= change.median()
+    assert change.pop("B") == pytest.approx(2, rel=0.2)
+    np.testing.assert_allclose(change, 1, atol=0.25)
+
+    interferon = counts.filter(like="IFN-").sum(axis=1) / counts.sum(axis=1)
+    means = interferon.groupby([obs["cell_type"], response], observed=True).mean().unstack()
+    change = means["responder"] / means["non-responder"]
+    assert change.pop("Monocyte") > 1.6
+    np.testing.assert_allclose(change, 1, atol=0.1)
+
+
+def test_the_simulated_cytometry_holds_what_it_says():
+    adata, clinical = datasets.simulated_cytometry(100, 300)
+    x, obs = np.arcsinh(adata.to_df().drop(columns="Time") / 5), adata.obs
+    group = clinical["group"].loc[obs["donor"]].to_numpy()
+    means = x.groupby([obs["condition"], obs["cell_type"], group], observed=True).mean()
+    change = means.loc["stimulated"] - means.loc["unstimulated"]
+    expected = 0 * change
+    expected.loc["CD4 T", "pSTAT5"], expected.loc[("B", "control"), "pERK"] = 0.5, 1.5
+    np.testing.assert_allclose(change, expected, atol=0.12)
+
+    dividing = x["Ki67"] + x["PD1"] > 4.5
+    assert dividing.mean() == pytest.approx(0.01, abs=0.004)
+    assert (obs["cell_type"][dividing] == "CD8 T").mean() > 0.99
+    share = dividing.groupby(obs["donor"], observed=True).mean()
+    assert spearmanr(share, clinical["months"])[0] < -0.4
+    assert 0.3 < clinical["died"].mean() < 0.8

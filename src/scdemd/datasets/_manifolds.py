@@ -1,4 +1,4 @@
-"""Simulations of the experiments in Lahav and Talmon's talk on optimal transport on manifolds."""
+"""Simulations of the experiments in Lahav and Talmon's work on optimal transport on manifolds."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ._simulated import _cells, _sample_names
 def three_gaussians(cells_per_sample: int = 500, *, rng: int | np.random.Generator | None = 0) -> AnnData:
     """Simulate three Gaussians in a plane, with a gap between the first two and none between the last two.
 
-    The means are 4.7 apart from `"A"` to `"B"` and 3.9 from `"B"` to `"C"`, as in the talk, and the
-    standard deviation is 1.2. No point lies in a strip of width 1 halfway between `"A"` and `"B"`. The
+    The means are 4.7 apart from `"A"` to `"B"` and 3.9 from `"B"` to `"C"`, as Lahav and Talmon's are, and
+    the standard deviation is 1.2. No point lies in a strip of width 1 halfway between `"A"` and `"B"`. The
     Euclidean cost finds the two steps much alike; the diffusion cost finds the first much longer.
 
     Parameters
@@ -26,6 +26,13 @@ def three_gaussians(cells_per_sample: int = 500, *, rng: int | np.random.Generat
     Returns
     -------
     An AnnData with the points in `X` and `obs["sample"]`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.three_gaussians(100)
+    >>> adata.shape, list(adata.obs["sample"].unique())
+    ((300, 2), ['A', 'B', 'C'])
     """
     if not cells_per_sample >= 1:
         raise ValueError("Ask for at least one point per sample.")
@@ -56,6 +63,14 @@ def helix(n_samples: int = 9, n_points: int = 20, *, spread: float = 0.6) -> Ann
     -------
     An AnnData with the points in `X`, their `t` in `obs["angle"]`, a points-by-samples table in
     `obsm["weights"]`, and the samples' centres in `uns["centres"]`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.helix()
+    >>> scdemd.tl.manifold_emd(adata, weights_key="weights", n_neighbors=3)
+    >>> scdemd.get.distances(adata, key="manifold_emd").shape
+    (9, 9)
     """
     if not (n_samples >= 1 and n_points >= 2 and spread > 0):
         raise ValueError("Ask for at least one sample, two points and a positive spread.")
@@ -83,7 +98,8 @@ def swiss_roll_sets(
     """Simulate sets that each cover a swiss roll, and differ only in the place of one Gaussian bump.
 
     A point is `(t cos t, h, t sin t)`, with `t` from 1.25 pi to 3.75 pi and `h` from 0 to 11. The bumps
-    have standard deviations of 0.2 in `t` and 1 in `h`. The defaults give the talk's 99 sets of 700 points.
+    have standard deviations of 0.2 in `t` and 1 in `h`. The defaults give Lahav and Talmon's 99 sets of
+    700 points.
 
     Parameters
     ----------
@@ -101,6 +117,13 @@ def swiss_roll_sets(
     -------
     An AnnData with the points in `X`, their place in the unrolled plane in `obsm["X_unrolled"]`, and in
     `obs`: `sample`, and its bump's `position` along the roll and `height` across it.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.swiss_roll_sets((3, 2))
+    >>> adata.shape, adata.obs["sample"].nunique()
+    ((4200, 3), 6)
     """
     if not (min(grid) >= 1 and n_uniform >= 0 and n_gaussian >= 1):
         raise ValueError("Ask for at least one centre each way, and one point in each bump.")

@@ -72,6 +72,13 @@ def melanoma() -> AnnData:
     -------
     An AnnData with 10 principal components in `X` and `obsm["X_pca"]`, and in `obs`: `sample`, `condition`
     (`"R"` for a response, else `"NR"`), `timepoint` (`"Pre"` or `"Post"`) and `patient`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.melanoma()  # doctest: +SKIP
+    >>> adata.shape, adata.obs["sample"].nunique()  # doctest: +SKIP
+    ((16291, 10), 48)
     """
     x = np.asarray(_read_r(_DASEQ, "X.melanoma"), np.float32, order="C")
     sample = _read_r(_DASEQ, "X.label.melanoma")
@@ -99,6 +106,13 @@ def kidney_igan() -> AnnData:
     `obsm["X_pca"]`, and in `obs`: `sample`, `condition` (the class of the filtration rate eGFR, from `"<30"`,
     low, to `">60"`, normal), `status` (PILOT's name for the same), `sex` (coded 1 or 2), `Age` and
     `cell_type` (PILOT's cluster of glomeruli).
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.kidney_igan()  # doctest: +SKIP
+    >>> adata.shape, adata.obs["sample"].nunique()  # doctest: +SKIP
+    ((24227, 14), 634)
     """
     adata = read_h5ad(_fetch(_PILOT, "Kidney_IgAN_G.h5ad"))
     obs = adata.obs.rename(columns={"Cell_type": "cell_type", "sampleID": "sample"})
@@ -121,6 +135,13 @@ def pbmc_chemistries() -> AnnData:
     An AnnData with log(1 + counts per 10,000) of 1,767 genes in `X`, 20 principal components of their
     standard scores (clipped at 10) in `obsm["X_pca"]`, and in `obs`: `batch` (`"3pv1"`, `"3pv2"` or `"5p"`),
     `sample` (the same), `cell_type`, `cell_type_broad`, `nUMI`, `nGene` and `percent_mito`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.pbmc_chemistries()  # doctest: +SKIP
+    >>> adata.shape, adata.obs["sample"].nunique()  # doctest: +SKIP
+    ((1200, 1767), 3)
     """
     slots, cells = _read_r(_SYMPHONY, "pbmcs_exprs_small"), _read_r(_SYMPHONY, "pbmcs_meta_small")
     # R's genes by cells, stored by column, are cells by genes, stored by row.

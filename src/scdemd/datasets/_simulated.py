@@ -54,6 +54,13 @@ def simulated_cohort(
     -------
     An AnnData with the components in `obsm["X_pca"]` and, as the same array, in `X`. `obs` has `sample`,
     `condition` (control or case), `severity`, `age` (unrelated to the cells), `batch` and `cell_type`.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 10)
+    >>> adata.obsm["X_pca"].shape, adata.obs["sample"].nunique()
+    ((2000, 50), 10)
     """
     if not (n_cells >= n_samples >= 1 and n_types >= 2 and n_pcs >= 1 and n_batches >= 1):
         raise ValueError("Ask for at least one cell per sample, two cell types, one component and one batch.")
@@ -131,6 +138,13 @@ def swiss_roll(
     -------
     An AnnData with the points in `X`, their place in the plane in `obsm["X_unrolled"]`, and in `obs`:
     `sample`, and its centre's `position` along the roll and `height` across it.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.swiss_roll(20, 50)
+    >>> adata.shape, adata.obsm["X_unrolled"].shape
+    ((1000, 10), (1000, 2))
     """
     if not (n_samples >= 1 and cells_per_sample >= 1 and n_dims >= 3):
         raise ValueError("Ask for at least one sample, one point per sample and three dimensions.")
