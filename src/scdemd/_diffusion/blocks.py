@@ -28,7 +28,7 @@ WORDS = 16
 #: Rows in one piece of work for a thread.
 _ROWS = 8192
 #: Rows are fetched this many edges before they are needed.
-_AHEAD = 128
+_AHEAD = 256
 #: Rows that are summed in single precision.
 _SUMMED = 1024
 
@@ -167,11 +167,17 @@ def fill(
 
 @kernel
 def mix(
-    out: np.ndarray, unit: float, degree: np.ndarray, measures: tuple[np.ndarray, ...], weights: np.ndarray
+    start: int,
+    stop: int,
+    out: np.ndarray,
+    unit: float,
+    degree: np.ndarray,
+    measures: tuple[np.ndarray, ...],
+    weights: np.ndarray,
 ) -> None:
     """Write signed sums of the rows of a CSC matrix as densities, with `weights` as measures by lanes."""
     (data, indices, indptr), total = measures, np.empty(2 * WORDS)
-    for row in range(len(out)):
+    for row in range(start, stop):
         total[:], scale = 0, 1 / (degree[row] * unit)
         for entry in range(indptr[row], indptr[row + 1]):
             value, own = data[entry] * scale, weights[indices[entry]]

@@ -184,7 +184,7 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
         )[1:, 1:]
         return (pairs + pairs.T) / (len(visits) - lags)
 
-    once, *later_counts = thread_map(count, [2**level for level in range(_LEVELS + 1)])
+    once = count(1)
     root_mass = np.sqrt(once.sum(axis=1))
     symmetric = (once / np.outer(root_mass, root_mass)).astype(np.float32)
     values, vectors = linalg.eigh(symmetric, driver="evd")
@@ -210,7 +210,7 @@ def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Gen
     decay, correlation = values.copy(), values.copy()
     for level in range(_LEVELS):
         slow = np.flatnonzero(correlation > (_MEASURABLE if level else 0))
-        later = correlations(later_counts[level], slow)
+        later = correlations(count(2 ** (level + 1)), slow)
         decay[slow] = np.maximum(later / correlation[slow], 0) ** 0.5**level
         correlation[slow] = later
     decay = np.clip(decay, values, values ** (1 / _MOST_SPEEDUP))

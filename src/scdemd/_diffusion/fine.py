@@ -31,11 +31,12 @@ class Fine:
     probes: np.ndarray
 
     @classmethod
-    def zeros(cls, model: Model, n: int, *, probes: bool) -> Fine:
+    def zeros(cls, model: Model, n: int, *, probes: bool, n_columns: int | None = None) -> Fine:
         """Return room for `n` measures."""
         n_groups = 0 if model.coarse is None else len(model.coarse.groups) - 1
-        widths = model.columns.bands[-1], model.scales.n_fine, n_groups, len(model.probe_cells) * probes
-        return cls(*(np.zeros((n, width), np.float32) for width in widths))
+        widths = model.scales.n_fine, n_groups, len(model.probe_cells) * probes
+        n_columns = model.columns.bands[-1] if n_columns is None else n_columns
+        return cls(*(np.zeros((n, width), np.float32) for width in (n_columns, *widths)))
 
 
 @dataclass(frozen=True)
@@ -44,20 +45,22 @@ class _Batch:
 
     measures: sparse.csr_array
     draw: int | None
-    n_draws: int = 1
+    #: The columns of the fine bands that are this batch's to fill.
+    columns: slice
 
 
 def _diffuse(shared: tuple[Diffusion, Model], batch: _Batch) -> Fine:
     operator, model = shared
     columns, scales, is_signal = model.columns, model.scales, batch.draw is None
-    out = Fine.zeros(model, batch.measures.shape[0], probes=is_signal)
+    index, factor = columns.index[batch.columns], columns.factor[batch.columns]
+    bounds = np.searchsorted(np.arange(columns.bands[scales.n_fine])[batch.columns], columns.bands)
+    out = Fine.zeros(model, batch.measures.shape[0], probes=is_signal, n_columns=len(index))
     probe_rows = operator.walk.position[model.probe_cells]
     last = max(scales.fine, int(np.log2(model.probe_steps.max())) * (is_signal and model.coarse is None))
 
     def keep(at: int, band: Band) -> None:
-        own = columns.of_band(at)
-        own = own[own % batch.n_draws == (batch.draw or 0)]
-        out.columns[:, own] = band.change(columns.index[own]) * columns.factor[own]
+        own = slice(*bounds[at : at + 2])
+        out.columns[:, own] = band.change(index[own], factor[own])
         out.norms[:, at] = band.norms() * scales.weights[at]
 
     bands = operator.bands(batch.measures, centre=model.centre if is_signal else None)
@@ -88,11 +91,11 @@ def from_samples(
     """
     signal = Fine.zeros(model, measures.shape[0], probes=True)
     noise = Fine.zeros(model, draws[0].shape[0] if draws else 0, probes=False)
-    parts, batches = [], []
+    parts, batches, width = [], [], model.columns.bands[model.scales.n_fine]
     for draw, rows in [(None, measures), *enumerate(draws)]:
         for part in ranges(rows.shape[0], operator.batch_size):
             parts.append(places[part])
-            batches.append(_Batch(rows[part], draw, 1 if draw is None else len(draws)))
+            batches.append(_Batch(rows[part], draw, slice(draw, width, 1 if draw is None else len(draws))))
     outputs = block_iter(
         _diffuse,
         (operator, model),
@@ -102,9 +105,10 @@ def from_samples(
         max_threads=operator.max_threads,
     )
     for rows, batch, found in zip(parts, batches, outputs, strict=True):
-        total, own = signal if batch.draw is None else noise, slice(batch.draw, None, batch.n_draws)
-        total.columns[rows, own] = found.columns[:, own]
-        total.norms[rows] += found.norms / batch.n_draws
+        total = signal if batch.draw is None else noise
+        for row, values in zip(rows, found.columns, strict=True):
+            total.columns[row, batch.columns] = values
+        total.norms[rows] += found.norms / batch.columns.step
         total.groups[rows] += found.groups
         total.probes[rows] = found.probes
     return signal, noise

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from .._graph import Walk, random_walk
-from .._parallel import ranges, thread_iter
+from .._parallel import over_rows, ranges, thread_iter
 from . import blocks
 from .packing import PEAK
 from .series import EXACT, FAST, doubling_series, power_series
@@ -63,9 +63,12 @@ class Band:
         """Return the mass at the later time, as measures by `rows`."""
         return self._layout.densities(self._later, rows).T * self._layout.degree[rows]
 
-    def change(self, rows: np.ndarray) -> np.ndarray:
-        """Return the change of mass, as measures by `rows`."""
-        return self.mass(rows) - self._layout.densities(self._earlier, rows).T * self._layout.degree[rows]
+    def change(self, rows: np.ndarray, factor: np.ndarray | float = 1) -> np.ndarray:
+        """Return the change of mass times `factor`, as measures by `rows`."""
+        change = self._layout.densities(self._later, rows)
+        change -= self._layout.densities(self._earlier, rows)
+        change *= (self._layout.degree[rows] * factor).astype(change.dtype)[:, None]
+        return change.T
 
     def remainder(self) -> Band:
         """Return the later measures as a band, as at the top scale. This band holds no longer."""
@@ -265,5 +268,5 @@ class Diffusion:
         weights[:, : len(mixing)] = mixing.T
         largest = np.abs(mixing).max() * np.abs(measures.data).max() * np.diff(measures.indptr).max()
         block, layout = self._block(), self._layout(len(mixing), largest)
-        blocks.mix(block, layout.unit, layout.degree, _arrays(measures), weights)
+        over_rows(blocks.mix, len(block), block, layout.unit, layout.degree, _arrays(measures), weights)
         return block, layout

@@ -15,6 +15,8 @@ from .._parallel import kernel, over_rows
 _LANCZOS_FROM, _LOOSE = 10_000, -0.3
 #: Their estimate can be this much too high.
 _LANCZOS_MARGIN = 0.1
+#: The diameter ignores this part of the cells, so that one sample's trail of outliers cannot double it.
+_OUTLIERS = 0.005
 
 
 def _rounded_down(bound: float) -> float:
@@ -115,28 +117,26 @@ def random_walk(
 
 
 @kernel
-def _farthest(indptr: np.ndarray, indices: np.ndarray, source: int) -> tuple[int, int]:
-    """Return a cell that a breadth-first sweep reaches last, and its number of hops."""
+def _far_cell(indptr: np.ndarray, indices: np.ndarray, source: int) -> tuple[int, int]:
+    """Return the cell that a breadth-first sweep reaches last but for outliers, and its hops."""
     seen = np.zeros(len(indptr), np.bool_)
-    queue = np.empty(len(indptr), np.int32)
+    queue, hops = np.empty(len(indptr), np.int32), np.zeros(len(indptr), np.int32)
     queue[0], seen[source] = source, True
-    first, last, hops = 0, 1, 0
-    while True:
-        end = last
-        for node in queue[first:last]:
-            for other in indices[indptr[node] : indptr[node + 1]]:
-                if not seen[other]:
-                    seen[other] = True
-                    queue[end] = other
-                    end += 1
-        if end == last:
-            return queue[last - 1], hops
-        first, last, hops = last, end, hops + 1
+    at, end = 0, 1
+    while at < end:
+        for other in indices[indptr[queue[at]] : indptr[queue[at] + 1]]:
+            if not seen[other]:
+                seen[other], queue[end], hops[end] = True, other, hops[at] + 1
+                end += 1
+        at += 1
+    last = int((1 - _OUTLIERS) * (end - 1))
+    return queue[last], hops[last]
 
 
 def diameter(walk: Walk, rows: slice) -> int:
     """Estimate, by two sweeps, the diameter in hops of the component that fills these rows."""
     matrix = walk.matrix
     start = rows.start + int(walk.degree[rows].argmin())
-    end, _ = _farthest(matrix.indptr, matrix.indices, start)
-    return _farthest(matrix.indptr, matrix.indices, end)[1]
+    end, _ = _far_cell(matrix.indptr, matrix.indices, start)
+    # The outliers of a compact cloud lie one hop further.
+    return _far_cell(matrix.indptr, matrix.indices, end)[1] + 1
