@@ -158,7 +158,6 @@ def batches():
         yield {
             "laboratory": laboratory,
             "deviation": deviation(found, together),
-            "same max_scale": deviation(found, at_scale_of(everyone, reference)),
             "unadapted": deviation(projected(query, reference, use_rep="X_manifold_ot"), together),
         }
 
