@@ -32,7 +32,7 @@ def driver_cells(
     donor_key: str | None = "auto",
     event_key: str | None = None,
     reference: str | ArrayLike | None = None,
-    n_steps: int = 32,
+    n_steps: int = 48,
     n_permutations: int = 999,
     key: str = "diffusion_emd",
     n_jobs: int | None = None,
