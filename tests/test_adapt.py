@@ -4,10 +4,12 @@ import numpy as np
 import ot
 import pandas as pd
 import pytest
-from anndata import AnnData
+from anndata import AnnData, read_h5ad
 from sklearn.neighbors import NearestNeighbors
 
 import scdemd
+from scdemd._transport.sketch import sketch
+from scdemd._transport.target import Target
 
 CENTRES = 9 * np.eye(10)[:5]
 SHIFT = np.linspace(-2, 2, 10)
@@ -36,7 +38,7 @@ def errors(adata):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_talks_algorithm_equals_pots_emd_transport(seed):
+def test_lahav_and_talmons_algorithm_equals_pots_emd_transport(seed):
     adata = blobs([30, 40], [50, 11], seed=seed)
     found = adapt(adata, manifold="euclidean", solver="exact", mapping="barycentric")
     expected = ot.da.EMDTransport().fit_transform(Xs=adata.X[70:], Xt=adata.X[:70])
@@ -180,3 +182,92 @@ def test_two_batches_that_share_nothing_are_kept_apart_by_a_third_that_holds_bot
     adata = blobs([300, 0], [200, 200], [0, 300], shift=SHIFT / 2)
     adapt(adata)
     assert errors(adata).max() < 2.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gains_per_channel_are_undone_whatever_the_compositions(seed):
+    adata, rng = blobs([500, 150, 300, 100], [150, 400, 300, 0], seed=seed), np.random.default_rng(seed)
+    source, true = (adata.obs["batch"] == "B").to_numpy(), adata.obsm["true"]
+    adata.X = np.where(source[:, None], true * rng.lognormal(0, 0.5, 10) + rng.normal(0, 3, 10), true)
+    # Each cell returns to its own place, to within a fraction of its population's radius of 3.2.
+    assert np.linalg.norm(adapt(adata) - true, axis=1)[source].mean() < 0.6
+
+
+def test_a_difference_in_composition_is_not_taken_for_a_gain():
+    adata = blobs([600, 300, 100], [20, 30, 600], shift=SHIFT / 2)
+    moved = (adapt(adata) - adata.obsm["true"])[-600:]
+    assert moved.std(axis=0).max() < 0.15
+
+
+def test_the_target_takes_on_a_batchs_composition():
+    adata, rng = blobs([600, 300, 100], [100, 200, 700]), np.random.default_rng(0)
+    x, types = adata.obsm["true"].astype(np.float32), adata.obs["type"].to_numpy()
+    home = sketch(x[:1000], 100, rng)
+    mass = Target.of(home, rng).masses_like(x[1000:] - home.origin, np.ones(1000))
+    found = np.bincount(types[:1000], (mass / np.bincount(home.labels))[home.labels])
+    # A tenth of the target's own composition is kept.
+    np.testing.assert_allclose(1.1 * found, [0.16, 0.23, 0.71], atol=0.01)
+
+
+def two_populations(same_shape):
+    """Return two batches of one flattened population each, far apart."""
+    x = np.random.default_rng(0).normal(size=(1000, 10))
+    x[:500, :2] *= 2
+    x[500:, [0, 1] if same_shape else [3, 4]] *= 2
+    x[500:, 2] += 25
+    return AnnData(x, obs={"batch": np.repeat(["A", "B"], 500), "type": np.repeat(["a", "b"], 500)})
+
+
+def test_a_large_move_onto_another_shape_is_not_made():
+    adata = two_populations(same_shape=False)
+    with pytest.warns(UserWarning, match="'B' were not moved"):
+        np.testing.assert_array_equal(adapt(adata, labels_key="type"), adata.X)
+    assert not adata.obs[["manifold_ot_matched", "manifold_ot_confidence"]][500:].to_numpy().any()
+    assert not scdemd.get.transport_plan(adata, "B", "A").sum()
+    assert abs(adapt(adata, solver="exact")[500:, 2].mean()) < 0.5
+
+
+def test_a_large_move_onto_the_same_shape_is_made():
+    adata = two_populations(same_shape=True)
+    assert abs(adapt(adata)[500:, 2].mean()) < 0.5
+    assert adata.obs["manifold_ot_matched"][500:].mean() > 0.8
+
+
+def test_a_sorted_population_is_matched_however_rare_it_is_in_the_reference():
+    adata = blobs([900, 900, 120], [0, 0, 500], shift=SHIFT / 2)
+    adapt(adata, labels_key="type")
+    assert errors(adata).max() < 0.7
+    assert adata.obs["manifold_ot_confidence"][1920:].mean() > 0.8
+
+
+def test_several_columns_make_the_batches(tmp_path):
+    adata = blobs([90, 90], [90, 90], [90, 90], [90, 90])
+    expected = adapt(adata, reference="B")
+    adata.obs["site"] = np.where(adata.obs["batch"].isin(["A", "B"]), "x", "y")
+    adata.obs["day"] = 1 + adata.obs["batch"].isin(["B", "D"])
+    scdemd.tl.manifold_ot_adapt(adata, ["site", "day"], reference=("x", 2))
+    np.testing.assert_array_equal(adata.obsm["X_manifold_ot"], expected)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    plan = scdemd.get.transport_plan(read_h5ad(tmp_path / "cells.h5ad"), "y, 1", "x, 2")
+    np.testing.assert_allclose(plan.sum(), adata.obs["manifold_ot_matched"][360:540].mean(), rtol=1e-4)
+
+
+def test_the_default_reference_has_labels_and_unknown_is_none():
+    adata = blobs([200, 200], [100, 100])
+    truth = np.array(["T", "B"])[adata.obs["type"]]
+    adata.obs["label"] = np.where((adata.obs["batch"] == "B") & (np.arange(600) % 3 > 0), truth, "Unknown")
+    adapt(adata, reference=None, labels_key="label")
+    assert adata.uns["manifold_ot"]["params"]["reference"] == "B"
+    np.testing.assert_array_equal(adata.obs["manifold_ot_label"].astype(str), truth)
+    assert adata.obs["manifold_ot_confidence"].mean() > 0.8
+    with pytest.raises(ValueError, match=r"no labels.*'Unknown'"):
+        adapt(adata, labels_key="label")
+
+
+def test_cells_beside_an_unlabelled_population_get_no_confidence():
+    adata = blobs([200, 200], [200, 200])
+    adata.obs["label"] = np.array(["T", "unassigned"])[adata.obs["type"]]
+    adapt(adata, labels_key="label")
+    confidence = adata.obs.groupby("type")["manifold_ot_confidence"].mean()
+    assert confidence[0] > 0.8
+    assert confidence[1] < 0.05

@@ -1,4 +1,4 @@
-"""Distances between samples: the talk's experiments, agreement with POT, and the metric's properties."""
+"""Distances between samples: published experiments, agreement with POT, and the metric's properties."""
 
 from itertools import combinations
 
@@ -22,6 +22,10 @@ KEY = "manifold_emd"
 def distances(adata, sample_key="sample", **options):
     scdemd.tl.manifold_emd(adata, sample_key, **options)
     return scdemd.get.distances(adata, key=KEY).to_numpy()
+
+
+def plain(adata, sample_key="sample", **options):
+    return distances(adata, sample_key, debias=False, **options)
 
 
 def members(adata):
@@ -90,7 +94,7 @@ def test_ltsa_keeps_lengths_beside_a_point_that_is_nobodys_neighbour():
 
 @pytest.mark.parametrize("manifold", sorted(set(MANIFOLDS) - {"geodesic"}))
 def test_equals_pot_in_the_stored_coordinates(small, manifold):
-    found = squareform(distances(small, manifold=manifold))
+    found = squareform(plain(small, manifold=manifold))
     x, power = (small.X, 1) if manifold == "euclidean" else (small.obsm["X_manifold_emd_coords"], 2)
     np.testing.assert_allclose(found, by_pot(small, x, power), rtol=1e-5)
 
@@ -98,7 +102,7 @@ def test_equals_pot_in_the_stored_coordinates(small, manifold):
 def test_geodesic_equals_pot_on_scipys_shortest_paths(small):
     paths = dijkstra(kneighbors_graph(small.X, 14, mode="distance"), directed=False)
     expected = [ot.emd2([], [], paths[np.ix_(a, b)]) for a, b in combinations(members(small), 2)]
-    np.testing.assert_allclose(squareform(distances(small, manifold="geodesic")), expected, rtol=1e-4)
+    np.testing.assert_allclose(squareform(plain(small, manifold="geodesic")), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("time", [3, None])
@@ -122,7 +126,7 @@ def test_sinkhorn_equals_pots_log_domain_solver(small):
     a, b = members(small)[:2]
     cost = cdist(small.X[a], small.X[b])
     expected = ot.sinkhorn2([], [], cost, 0.05 * cost.mean(), method="sinkhorn_log")
-    found = distances(small, manifold="euclidean", solver="sinkhorn", epsilon=0.05)
+    found = plain(small, manifold="euclidean", solver="sinkhorn", epsilon=0.05)
     assert found[0, 1] == pytest.approx(expected, rel=1e-4)
 
 
@@ -131,26 +135,24 @@ def test_gaussian_solver_is_the_bures_formula(small):
     first, second = np.cov(a.T, bias=True), np.cov(b.T, bias=True)
     bures = np.trace(first + second - 2 * sqrtm(sqrtm(first) @ second @ sqrtm(first)))
     expected = np.sqrt(np.square(a.mean(axis=0) - b.mean(axis=0)).sum() + bures)
-    assert distances(small, manifold="euclidean", solver="gaussian")[0, 1] == pytest.approx(
-        expected, rel=1e-4
-    )
+    assert plain(small, manifold="euclidean", solver="gaussian")[0, 1] == pytest.approx(expected, rel=1e-4)
 
 
 def test_landmarks_agree_with_the_cells():
     adata = scdemd.datasets.simulated_cohort(3000, 6, n_types=5, n_pcs=10)
-    found = squareform(distances(adata, n_landmarks=200))
+    found = squareform(plain(adata, n_landmarks=200))
     np.testing.assert_allclose(found, by_pot(adata, adata.obsm["X_manifold_emd_coords"], 2), rtol=0.06)
 
 
 @pytest.mark.parametrize("manifold", MANIFOLDS)
 def test_is_a_metric_that_ignores_rotation_and_names(small, manifold):
-    found = distances(small, manifold=manifold)
+    found = plain(small, manifold=manifold)
     np.testing.assert_array_equal(found, found.T)
     np.testing.assert_array_equal(found > 0, ~np.eye(5, dtype=bool))
     assert (found[:, None] <= found[:, :, None] + found + 1e-6).all()
     small.X = small.X @ np.linalg.qr(np.random.default_rng(1).normal(size=(3, 3)))[0]
     small.obs["other"] = 9 - small.obs["sample"].cat.codes
-    np.testing.assert_allclose(distances(small, "other", manifold=manifold)[::-1, ::-1], found, rtol=5e-3)
+    np.testing.assert_allclose(plain(small, "other", manifold=manifold)[::-1, ::-1], found, rtol=5e-3)
 
 
 @pytest.mark.parametrize("n_landmarks", [None, 10])
@@ -164,7 +166,7 @@ def test_a_copy_of_a_sample_is_at_distance_zero(small, solver, n_landmarks):
 def test_weights_and_masks_give_the_same_measures(small):
     keep = np.arange(small.n_obs) % 3 > 0
     small.obsm["weights"] = 7 * np.eye(5)[small.obs["sample"].cat.codes] * keep[:, None]
-    masked = distances(small, mask_obs=keep)
+    masked = plain(small, mask_obs=keep)
     np.testing.assert_allclose(masked, distances(small, None, weights_key="weights"))
     expected = by_pot(small[keep], small.obsm["X_manifold_emd_coords"][keep], 2)
     np.testing.assert_allclose(squareform(masked), expected, rtol=1e-5)
@@ -194,3 +196,45 @@ def test_stored_params_run_it_again(small):
 def test_threads_change_nothing(small):
     one, two = (distances(small, manifold="geodesic", n_jobs=n_jobs) for n_jobs in (1, 2))
     np.testing.assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize("options", [{}, {"manifold": "euclidean"}, {"solver": "gaussian"}])
+def test_samples_from_one_pool_lose_most_of_their_distance(options):
+    adata = scdemd.datasets.simulated_cohort(360, 1, n_types=4, n_pcs=10)
+    adata.obs["sample"] = np.random.default_rng(0).permutation(360) % 12
+    assert distances(adata, **options).mean() < 0.45 * plain(adata, **options).mean()
+
+
+def test_without_noise_a_shift_has_its_length_at_any_sample_size():
+    sizes, rng = [40, 40, 400, 400], np.random.default_rng(0)
+    sample = np.repeat(np.arange(4), sizes)
+    x = rng.normal(size=(880, 10)) + 4 * np.eye(10)[0] * (sample % 2)[:, None]
+    adata = AnnData(x, obs={"sample": sample})
+    np.testing.assert_allclose(distances(adata, manifold="euclidean")[[0, 2], [1, 3]], 4, rtol=0.1)
+    assert plain(adata, manifold="euclidean")[0, 1] > 4.8
+
+
+@pytest.mark.parametrize("n_dims", [7, 30])
+def test_euclidean_landmarks_keep_the_scatter_of_cells(n_dims):
+    adata = scdemd.datasets.simulated_cohort(2000, 2, n_types=5, n_pcs=n_dims, size_spread=0)
+    found = squareform(plain(adata, manifold="euclidean", n_landmarks=300))
+    np.testing.assert_allclose(found, by_pot(adata, adata.X, 1), rtol=0.1)
+
+
+def test_seeds_agree_where_cell_types_hang_together_by_a_few_edges():
+    adata = scdemd.datasets.simulated_cohort(2400, 8, n_types=12, n_pcs=8, size_spread=0)
+    first, second = (squareform(distances(adata, rng=seed)) for seed in range(2))
+    assert spearmanr(first, second)[0] > 0.9
+    assert first.mean() == pytest.approx(second.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stray_cell_beside_a_separate_population_changes_little(seed):
+    rng, sample = np.random.default_rng(seed), np.repeat(np.arange(6), 200)
+    x = rng.normal(size=(1200, 10))
+    x[:, 0] += sample
+    x[1:, 1] += 12 * (rng.random(1199) < 0.008 * sample[1:])
+    adata = AnnData(x, obs={"sample": sample})
+    before = distances(adata).mean()
+    adata.X[0] = 2.5, 6.5, *np.zeros(8)
+    assert distances(adata).mean() == pytest.approx(before, rel=0.1)

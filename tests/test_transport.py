@@ -1,5 +1,7 @@
 """What both tools of transport share: plans, their plot, solver failures, inputs and storage."""
 
+from pathlib import Path
+
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
@@ -7,6 +9,7 @@ import ot
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 import scdemd
@@ -77,7 +80,7 @@ def test_rows_of_an_unbalanced_plan_are_the_matched_shares(adata, mapping, n_lan
 
 
 def test_plan_is_pots_and_costs_the_distance(adata):
-    distances = run("manifold_emd", adata, manifold="euclidean")
+    distances = run("manifold_emd", adata, manifold="euclidean", debias=False)
     cost = cdist(*(adata.obsm["X_pca"][adata.obs["sample"] == name] for name in ("S1", "S2")))
     plan = plan_of("manifold_emd", adata)
     np.testing.assert_allclose(plan, ot.emd([], [], cost), atol=1e-8)
@@ -118,9 +121,48 @@ def test_a_nan_cost_gives_an_error(name):
         solvers.Solver(name).plan(side, side, np.array([[0, 1], [np.nan, 0]]))
 
 
+@pytest.mark.parametrize("epsilon", [0.7, 0.05, 0.002])
+def test_unbalanced_plan_meets_the_optimality_conditions(epsilon):
+    """At the optimum, `C + epsilon log(P / ab) + rho log(P1 / a) + rho log(P'1 / b)` is 0 where P > 0."""
+    rng = np.random.default_rng(0)
+    a, b = rng.dirichlet(np.ones(30)), rng.dirichlet(np.ones(40))
+    cost = cdist(rng.normal(size=(30, 2)), rng.normal(0.5, 1, (40, 2)), "sqeuclidean")
+    plan = solvers.unbalanced_sinkhorn(a, b, cost, epsilon, 0.5)
+    prices = 0.5 * (np.log(plan.sum(axis=1) / a)[:, None] + np.log(plan.sum(axis=0) / b))
+    expected = np.outer(a, b) * np.exp(-(cost + prices) / epsilon)
+    # The conditions magnify an error in the marginals by rho / epsilon.
+    np.testing.assert_allclose(plan, expected, rtol=2e-3 * (1 + 0.5 / epsilon), atol=1e-30)
+
+
+@pytest.mark.parametrize("epsilon", [0.7, 0.01])
+def test_unbalanced_plan_equals_pots_after_many_more_steps(epsilon):
+    rng = np.random.default_rng(0)
+    a, b, cost = rng.dirichlet(np.ones(30)), rng.dirichlet(np.ones(40)), rng.random((30, 40)) - 0.3
+    expected = ot.unbalanced.sinkhorn_unbalanced(a, b, cost, epsilon, 0.5, numItermax=3000, stopThr=0)
+    np.testing.assert_allclose(solvers.unbalanced_sinkhorn(a, b, cost, epsilon, 0.5), expected, rtol=2e-3)
+
+
+@both_tools
+def test_mask_var_chooses_the_markers(adata, tool):
+    expected = run(tool, adata)
+    clock = np.arange(adata.n_obs)[:, None] * 1e3
+    names = pd.DataFrame(index=["Time", *"abcde"])
+    panel = ad.AnnData(np.hstack([clock, adata.X], dtype="f4"), obs=adata.obs[["sample"]], var=names)
+    np.testing.assert_allclose(run(tool, panel, mask_var=list("abcde")), expected, rtol=1e-5)
+
+
+def test_a_plan_of_format_1_runs_along_its_stored_graph():
+    adata = ad.read_h5ad(Path(__file__).parent / "golden" / "format_1.h5ad")
+    stored = adata.uns["manifold_emd"]
+    graph = sparse.csr_array((stored["roads"]["lengths"], tuple(stored["roads"]["edges"].T)))
+    nodes = (stored["roads"]["nodes"][adata.obs["sample"] == name] for name in ("S1", "S2"))
+    cost = dijkstra(graph, directed=False)[np.ix_(*nodes)]
+    assert np.vdot(plan_of("manifold_emd", adata), cost) == pytest.approx(stored["distances"][0, 1], rel=1e-5)
+
+
 def test_a_narrow_sinkhorn_does_not_underflow(adata):
-    exact = run("manifold_emd", adata, manifold="euclidean")
-    narrow = run("manifold_emd", adata, manifold="euclidean", solver="sinkhorn", epsilon=1e-5)
+    exact = run("manifold_emd", adata, manifold="euclidean", debias=False)
+    narrow = run("manifold_emd", adata, manifold="euclidean", solver="sinkhorn", epsilon=1e-5, debias=False)
     np.testing.assert_allclose(narrow, exact, rtol=1e-3)
 
 

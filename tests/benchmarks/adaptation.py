@@ -1,4 +1,4 @@
-"""Adaptation against Harmony: `python adaptation.py {pairs,more-pairs,options,speed,million,real}`."""
+"""Adaptation against Harmony: `python adaptation.py {pairs,more-pairs,gains,matches,options,speed,...}`."""
 
 import sys
 from functools import cache, partial
@@ -51,6 +51,8 @@ def two_batches(cohort, source, reference, case, seed, most=2000):
     x, moved = coordinates(cohort)[rows].astype(float), np.arange(len(rows)) < len(sides[0])
     if case == "source shifted":
         x[moved] += 3 * x.std(axis=0) * rng.standard_normal(x.shape[1])
+    if case == "channel gains":
+        x[moved] = x[moved] * rng.lognormal(0, 0.4, x.shape[1]) + rng.normal(0, 0.5, x.shape[1])
     obs = {"batch": np.where(moved, "source", "reference"), "cell_type": types[rows]}
     return ad.AnnData(obs=pd.DataFrame(obs, index=rows.astype(str)), obsm={"X_pca": x})
 
@@ -101,10 +103,42 @@ def accuracy(pairs):
     print(table.groupby("case", sort=False).mean().round(3).to_string())
 
 
+def gains():
+    pairs = [("hipc_tcell", f"{name}1A", "Stanford1A") for name in ("Yale", "NHLBI", "UCLA", "Miami")]
+    methods = {"unadapted": coordinates, "Harmony": harmony, "scdemd": ours}
+    print(compare(pairs, ["channel gains"], methods, range(10, 15)).unstack(sort=False).round(3).to_string())
+
+
+def matches():
+    """Adapt sorted populations: onto their own kind, and onto another."""
+    lines, blood = real("cell_lines"), real("kang_8donors")
+    types, half = blood.obs["cell_type"], blood.obs["sample"].cat.codes % 2 == 0
+    cases = {
+        "293T on Jurkat": (lines, lines.obs["batch"] == "t293", lines.obs["batch"] == "jurkat"),
+        "monocytes on T cells": (
+            blood,
+            half & (types == "CD14+ Monocytes"),
+            ~half & (types == "CD4 T cells"),
+        ),
+        "B cells on T cells": (blood, half & (types == "B cells"), ~half & (types == "CD4 T cells")),
+        "B cells on PBMCs": (blood, half & (types == "B cells"), ~half),
+    }
+    for name, (cohort, source, reference) in cases.items():
+        adata, moved = cohort[source | reference].copy(), source[source | reference].to_numpy()
+        adata.obs["batch"] = np.where(moved, "source", "reference")
+        runs = []
+        for seed in range(5):
+            is_moved = (ours(adata, labels_key="cell_type", rng=seed) != coordinates(adata)).any()
+            runs.append(
+                [is_moved, *adata.obs[["manifold_ot_matched", "manifold_ot_confidence"]][moved].mean()]
+            )
+        print("{}: moved {:.2f}, matched {:.2f}, confidence {:.2f}".format(name, *np.mean(runs, axis=0)))
+
+
 def options():
     methods = {name: partial(ours, manifold=name) for name in ("geodesic", "euclidean", "diffusion")}
     methods["exact"] = partial(ours, solver="exact")
-    methods["the talk"] = partial(ours, manifold="diffusion", solver="exact", mapping="barycentric")
+    methods["barycentric"] = partial(ours, manifold="diffusion", solver="exact", mapping="barycentric")
     print(compare(PAIRS, CASES[:1], methods, [10]).groupby("method", sort=False).mean().round(3))
 
 
@@ -136,6 +170,8 @@ if __name__ == "__main__":
     {
         "pairs": lambda: accuracy(PAIRS),
         "more-pairs": lambda: accuracy(MORE_PAIRS),
+        "gains": gains,
+        "matches": matches,
         "options": options,
         "speed": lambda: speed(scdemd.datasets.simulated_cohort(200_000, 100, n_batches=20)),
         "million": lambda: speed(scdemd.datasets.simulated_cohort(1_000_000, 200, n_batches=20), 1),

@@ -1,10 +1,13 @@
-"""Accuracy and speed: `python manifold_emd.py {roll,independent,loop,euclidean,real,million}`."""
+"""Accuracy and speed: `python manifold_emd.py {roll,independent,stability,loop,euclidean,real,million}`."""
 
 import sys
+from itertools import combinations
 
+import anndata as ad
 import numpy as np
 import ot
-from common import measured, real, timed
+import pandas as pd
+from common import measured, real, thinned, timed
 from scipy.spatial.distance import cdist
 from scipy.stats import spearmanr
 
@@ -40,16 +43,45 @@ def roll(shared):
         print(f"{manifold}: Spearman {spearmanr(ours(adata, pairs, manifold=manifold), truth)[0]:.3f}")
 
 
+def stability():
+    """Change the seed, add a stray cell, and draw all samples from one pool."""
+    rng, covid, every = np.random.default_rng(0), real("stephenson_covid"), some_pairs(20, 190)
+    covid = thinned(covid, pd.Series(300, covid.obs["sample"].unique().astype(str)), rng)
+    runs = list(combinations([ours(covid, every, rng=seed) for seed in range(5)], 2))
+    agreement = [spearmanr(*two)[0] for two in runs]
+    apart = [abs(np.log(first.mean() / second.mean())) for first, second in runs]
+    print(f"seeds: Spearman {np.mean(agreement):.3f} (least {min(agreement):.3f})")
+    print(f"seeds: means {np.expm1(np.mean(apart)):.1%} apart (most {np.expm1(max(apart)):.1%})")
+
+    ratios, sample = [], np.repeat(np.arange(8), 200)
+    for _ in range(8):
+        x = rng.normal(size=(1600, 10))
+        x[:, 0] += rng.normal(0, 1, 8)[sample]
+        x[1:, 1] += 12 * (rng.random(1599) < rng.uniform(0, 0.04, 8)[sample[1:]])
+        adata = ad.AnnData(x, obs={"sample": sample})
+        before = ours(adata, some_pairs(8, 28)).mean()
+        adata.X[0] = 6.5 * np.eye(10)[1]
+        ratios.append(ours(adata, some_pairs(8, 28)).mean() / before)
+    print(f"a stray cell: distances times {min(ratios):.2f} to {max(ratios):.2f}")
+
+    pool = real("kang_8donors")
+    pool = pool[rng.permutation(pool.n_obs)[:600]].copy()
+    pool.obs["sample"] = np.arange(600) % 20
+    print(
+        f"one pool: {ours(pool, every).mean() / ours(pool, every, debias=False).mean():.2f} of the noise kept"
+    )
+
+
 def loop(adata, manifold="diffusion"):
-    """Compare with POT on the cells, with the same ground cost. Its time is scaled up from 40 pairs."""
+    """Compare with POT on the cells, with the same ground cost. Its time is scaled up from 10 pairs."""
     n = adata.obs["sample"].nunique()
-    pairs, power = some_pairs(n, 40), 1 if manifold == "euclidean" else 2
+    pairs, power = some_pairs(n, 10), 1 if manifold == "euclidean" else 2
     ours(scdemd.datasets.simulated_cohort(3000, 3), some_pairs(3, 3), n_landmarks=50)
-    seconds, found = timed(ours, adata, pairs, manifold=manifold)
-    alone = timed(ours, adata, pairs, manifold=manifold, n_jobs=1)[0]
+    seconds = timed(ours, adata, pairs, manifold=manifold)[0]
+    alone, found = timed(ours, adata, pairs, manifold=manifold, debias=False)
     peer, truth = timed(exact_loop, adata, adata.obsm["X_manifold_emd_coords"], pairs, power)
     peer *= n * (n - 1) / 2 / len(pairs)
-    print(f"{seconds:.1f} s ({alone:.1f} s on one thread) against {peer:.0f} s: {peer / seconds:.0f}x")
+    print(f"{seconds:.1f} s ({alone:.1f} s with debias=False) against {peer:.0f} s: {peer / seconds:.0f}x")
     print(f"Spearman {spearmanr(found, truth)[0]:.4f}, median ratio {np.median(found / truth):.3f}")
 
 
@@ -64,6 +96,7 @@ if __name__ == "__main__":
     {
         "roll": lambda: roll(shared=True),
         "independent": lambda: roll(shared=False),
+        "stability": stability,
         "loop": lambda: loop(scdemd.datasets.simulated_cohort(100_000, 50, size_spread=0)),
         "euclidean": lambda: loop(scdemd.datasets.simulated_cohort(100_000, 50, size_spread=0), "euclidean"),
         "real": lambda: loop(real("bodenmiller_bcrxl")),

@@ -36,7 +36,7 @@ def _method(params: Mapping[str, Any]) -> tuple[Manifold, Solver, int | None]:
 
 def distance_options(params: Mapping[str, Any]) -> DistanceOptions:
     """Return the options that the `params` of `manifold_emd` name."""
-    return DistanceOptions(*_method(params))
+    return DistanceOptions(*_method(params), bool(params.get("debias", False)))  # format 1 had no correction
 
 
 def adapt_options(params: Mapping[str, Any]) -> AdaptOptions:
@@ -63,7 +63,9 @@ def load_comparison(adata: AnnData, result: Result, measures: sparse.csr_array) 
     stored = result.get("roads" if result["format_version"] == 1 else "graph")
     graph = None if stored is None else GeodesicGraph(stored["edges"], stored["lengths"], stored["nodes"])
     [name] = result["fields"]["obsm"]
-    space = Space(dense(adata.obsm[name], name), graph=graph)
+    space = Space(
+        dense(adata.obsm[name], name), graph=graph, is_input=result["params"]["manifold"] == "euclidean"
+    )
     return Comparison(space, result["bins"], measures, distance_options(result["params"]))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,10 +26,11 @@ def adapt_barycentrically(
 ) -> Adaptation:
     """Send the cells of each batch to `diag(gamma 1)^-1 gamma Y`, where `Y` are the reference's."""
     manifold, solver = options.manifold, options.solver
-    space = learn_space(x, manifold, rng)
+    # Only the plan matters here, and the costs within a batch must start at 0, so scatter is left out.
+    space = replace(learn_space(x, manifold, rng), is_input=False)
     bins = bin_cells(space, batches, batches.shape[0] - 1, options.n_landmarks, rng)
     ground, home = GroundCost.of(space, 2), batches[[reference]]
-    target = Cloud.of(space, bins, home)
+    target = Cloud.of(space, bins, home.indices, home.data)
     ends = pooled(x[home.indices], landmarks_of(bins, home), home.data)
     displacement, matched, landmarks = np.zeros(x.shape), np.ones(len(x)), np.zeros(len(x), np.int32)
 
@@ -38,7 +40,7 @@ def adapt_barycentrically(
         landmarks[cells] = landmarks_of(bins, measure)
         if batch == reference:
             return sparse.diags_array(target.mass, format="csr")
-        source = Cloud.of(space, bins, measure)
+        source = Cloud.of(space, bins, cells, measure.data)
         own = ground.cost(source, source)
         local = local_cost(own, ground.cost(target, target))
         plan = solver.plan(source, target, ground.cost(source, target), local)

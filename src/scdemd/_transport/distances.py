@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.spatial.distance import squareform
 
 from .._parallel import block_iter, ranges, thread_map
 from .clouds import Cloud, GroundCost, bin_cells, landmarks_of
+from .noise import corrected, sampling_noise
 from .plans import between_cells, thinned
 from .solvers import Gaussian, Solver
 from .space import learn_space
@@ -37,32 +38,40 @@ class Comparison:
     measures: sparse.csr_array
     options: DistanceOptions
 
-    def _summary(self, sample: int) -> Cloud | Gaussian:
-        measure = self.measures[[sample]]
+    def _summary(self, cells: np.ndarray, weights: np.ndarray) -> Cloud | Gaussian:
         if self.options.solver.name == "gaussian":
-            mass = measure.data.astype(np.float64)
-            return Gaussian.fit(self.space.coords[measure.indices], mass / mass.sum())
-        return Cloud.of(self.space, self.bins, measure)
+            return Gaussian.fit(self.space.coords[cells], weights / weights.sum(dtype=float))
+        return Cloud.of(self.space, self.bins, cells, weights)
 
-    def distances(self, client: Client | None = None) -> np.ndarray:
+    def distances(self, rng: np.random.Generator, client: Client | None = None) -> np.ndarray:
         """Return the sample-by-sample distances."""
-        n = self.measures.shape[0]
+        n, bounds = self.measures.shape[0], self.measures.indptr[1:-1]
+        members, weights = np.split(self.measures.indices, bounds), np.split(self.measures.data, bounds)
+        ground, solver = GroundCost.of(self.space, self.options.manifold.power), self.options.solver
+        shared = thread_map(lambda at: self._summary(members[at], weights[at]), range(n)), ground, solver
         pairs = np.column_stack(np.triu_indices(n, 1)).astype(np.int32)
-        shared = (
-            thread_map(self._summary, range(n)),
-            GroundCost.of(self.space, self.options.manifold.power),
-            self.options.solver,
-        )
         blocks = [pairs[rows] for rows in ranges(len(pairs), n // 2)]
         side = min(np.diff(self.measures.indptr).max(), self.bins[self.measures.indices].max() + 1)
         most = max(1, int(_ENTRIES_IN_FLIGHT / float(side) ** 2))
         solved = block_iter(_solve, shared, blocks, client=client, progress="pairs", max_threads=most)
-        return squareform(np.concatenate(list(solved)))
+        plain = np.concatenate(list(solved))
+        if not self.options.debias:
+            return squareform(plain)
+
+        def between(first: np.ndarray, second: np.ndarray) -> float:
+            parts = (self._summary(cells, np.ones(len(cells))) for cells in (first, second))
+            # Sinkhorn's blur is no sampling noise, and its many small problems would converge slowly.
+            return _distance(
+                *parts, ground=ground, solver=Solver("exact") if solver.name == "sinkhorn" else solver
+            )
+
+        noise = sampling_noise(members, between, side, rng, max_threads=most)
+        return squareform(corrected(plain, noise, pairs, np.diff(self.measures.indptr)))
 
     def plan(self, source: int, target: int) -> sparse.csr_array:
         """Return the plan between the cells that two samples weigh."""
         measures = self.measures[[source]], self.measures[[target]]
-        clouds = [Cloud.of(self.space, self.bins, measure) for measure in measures]
+        clouds = [Cloud.of(self.space, self.bins, measure.indices, measure.data) for measure in measures]
         plan = self.options.solver.plan(
             clouds[0], clouds[1], GroundCost.of(self.space, self.options.manifold.power).cost(*clouds)
         )
@@ -82,15 +91,17 @@ def compare_samples(
     n, space = measures.shape[0], learn_space(x, options.manifold, rng)
     bins = bin_cells(space, measures, n * (n - 1) // 2, options.n_landmarks, rng)
     comparison = Comparison(space, bins, measures, options)
-    return comparison, comparison.distances(client)
+    return comparison, comparison.distances(rng, client)
+
+
+def _distance(source: Any, target: Any, *, ground: GroundCost, solver: Solver) -> float:
+    """Return the distance between two clouds, or between two Gaussians."""
+    if solver.name == "gaussian":
+        return source.distance(target)
+    cost = ground.cost(source, target)
+    return np.vdot(solver.plan(source, target, cost), cost) ** (1 / ground.power)
 
 
 def _solve(shared: tuple[list, GroundCost, Solver], pairs: np.ndarray) -> np.ndarray:
     samples, ground, solver = shared
-
-    def distance(source: Cloud, target: Cloud) -> float:
-        cost = ground.cost(source, target)
-        return np.vdot(solver.plan(source, target, cost), cost) ** (1 / ground.power)
-
-    measure = Gaussian.distance if solver.name == "gaussian" else distance
-    return np.array([measure(samples[i], samples[j]) for i, j in pairs])
+    return np.array([_distance(samples[i], samples[j], ground=ground, solver=solver) for i, j in pairs])

@@ -18,8 +18,11 @@ ManifoldName = Literal["diffusion", "geodesic", "ltsa", "lle", "laplacian", "euc
 _N_COMPS = 20
 #: The share of a neighbourhood's variance that its tangent plane must hold; the rest counts as noise.
 _TANGENT_VARIANCE = 0.9
-#: A gap between a graph's components counts as at most this much slower to cross than the slowest component.
-_SLOWER = 8
+#: The ranks at which the growth of the walk's rates is measured: past the bottlenecks between cell types.
+_WEYL_RANKS = 30, 90
+#: That growth is followed back this much further. In few dimensions, where a gap is plain to see, it can
+#: then count several times as much as its length; in many, where gaps are chance, hardly more.
+_OVERSHOOT = 1.5
 
 
 @dataclass(frozen=True)
@@ -69,16 +72,34 @@ def _spectrum(graph: Graph, n_comps: int, anisotropy: float) -> tuple[np.ndarray
     return values, vectors / root
 
 
+def _least_rate(rates: np.ndarray) -> float:
+    """Return the slowest rate of decay that the graph would have without its bottlenecks, or a bit less.
+
+    By Weyl's law the k-th rate grows as `k ** (2 / dimension)`. That is fitted at ranks which no single edge
+    sways, and followed back to the first.
+    """
+    high = len(rates)
+    low = high * _WEYL_RANKS[0] // _WEYL_RANKS[1]
+    if not low:
+        return rates[0]
+    growth = np.log(rates[high - 1] / rates[low - 1]) / np.log(high / low)
+    return rates[low - 1] * low ** (-_OVERSHOOT * min(growth, 2))
+
+
 def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None) -> np.ndarray:
     """Return the map at one time, or else the one whose squared distances are summed over all times."""
-    n_bridges = min(graph.components.max(), _N_COMPS)  # each takes up an eigenvector
-    values, vectors = _spectrum(graph, n_comps or _N_COMPS + n_bridges, anisotropy=1)
-    values = np.abs(values).clip(max=1 - 1e-12)
+    n_bridges = graph.components.max()  # each takes up an eigenvector
+    n_comps = n_comps or _N_COMPS + min(n_bridges, _N_COMPS)
+    # The law holds only for waves that span several points.
+    n_rates = n_bridges + min(_WEYL_RANKS[1], len(graph.points) // 4 + 1)
+    values, vectors = _spectrum(graph, n_comps if time else max(n_comps, n_rates), anisotropy=1)
+    values = values.clip(max=1 - 1e-12)
+    sizes, vectors = np.abs(values[:n_comps]), vectors[:, :n_comps]
     if time:
-        return vectors * values**time
-    # A bridge takes all but forever to cross. Unchecked, a small separate population would drown the rest.
-    rates = 1 - values**2
-    return vectors * values / np.sqrt(rates.clip(rates[: n_bridges + 1][-1] / _SLOWER))
+        return vectors * sizes**time
+    # The time to cross a gap hangs on a few edges, which one cell or another seed changes many times over.
+    least = _least_rate(1 - values[min(n_bridges, len(values) - 1) : n_rates])
+    return vectors * sizes / np.sqrt(np.maximum(1 - sizes, least) * (1 + sizes))
 
 
 def _isomap(graph: Graph, n_comps: int) -> np.ndarray:

@@ -19,6 +19,8 @@ class DistanceOptions:
     manifold: Manifold
     solver: Solver
     n_landmarks: int | None = None
+    #: Take each pair's sampling noise out of its distance.
+    debias: bool = True
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ _EVIDENCE_FOR_GAINS = 2.0, 0.3
 _EVIDENCE = 0.5
 #: One minus the cosine between covariances. One type in two batches stays below; two lineages pass.
 _UNLIKE = 0.15
+#: The power of the inliers' weights in that. Any two clouds are alike just where they overlap.
+_LENIENCE = 0.4
 #: A move is large from this many squared radii on, which leaves a population no overlap with its old place.
 _LARGE = 2.5
 
@@ -147,7 +149,7 @@ def _unlikeness(*sides: tuple[np.ndarray, np.ndarray]) -> float:
 def _support(source: np.ndarray, fit: _Fit, target: Target) -> float:
     """Return about 0 if the covariances differ, unless the target predicts the source's structure."""
     counterparts = target.abundance(fit.shares)[target.sketch.cell_labels]
-    unlike = _unlikeness((source * fit.gain, fit.inliers), (target.sketch.cells, counterparts))
+    unlike = _unlikeness((source * fit.gain, fit.inliers**_LENIENCE), (target.sketch.cells, counterparts))
     return float(1 - hill(max(unlike, 0), _UNLIKE, 8) * expit(2 * (1 - fit.evidence(source) / _EVIDENCE)))
 
 

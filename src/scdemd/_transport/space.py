@@ -42,6 +42,8 @@ class Space:
     components: np.ndarray | None = None
     #: Where distances run along the graph; without it, they are straight lines in `coords`.
     graph: GeodesicGraph | None = None
+    #: Whether the coordinates are the input's, with all its noise. Learned ones are smooth.
+    is_input: bool = False
 
 
 @kernel
@@ -89,7 +91,7 @@ def learn_space(
 ) -> Space:
     """Learn the manifold of the cells `x`, which are float32 and roughly centred."""
     if manifold.name == "euclidean":
-        return Space(x)
+        return Space(x, is_input=True)
     if on_cells := len(x) <= max_nodes:
         points, nodes = np.unique(x, axis=0, return_inverse=True)
     else:

@@ -36,6 +36,7 @@ def manifold_emd(
     diffusion_time: float | None = None,
     epsilon: float | None = None,
     n_landmarks: int | None = None,
+    debias: bool = True,
     mask_obs: str | ArrayLike | None = None,
     n_jobs: int | None = None,
     client: Client | None = None,
@@ -75,6 +76,9 @@ def manifold_emd(
     n_landmarks
         If any sample has more cells than this, each is pooled into at most this many weighted points. By
         default from 3,000 for a few samples down to 300 for about 50 or more.
+    debias
+        Take out the distance that sampling alone would give, so that small samples do not look far from
+        everyone. With `False`, the distances are POT's, and a metric. Weights have no such noise.
     {mask_obs}
     {n_jobs}
     {client}
@@ -91,12 +95,21 @@ def manifold_emd(
         them with :mod:`scdemd.get` and :mod:`scdemd.pl`, passing `key=key_added`.
     `obsm["X_" + key_added + "_coords"]`
         The learned coordinates; NaN for cells without a sample.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(1200, 6, n_types=5, n_pcs=10)
+    >>> scdemd.tl.manifold_emd(adata, "sample")
+    >>> scdemd.get.distances(adata, key="manifold_emd").shape
+    (6, 6)
     """
     _store.check_target(adata, key_added, "manifold_emd", copy=copy)
+    _inputs.check_flags(debias=debias)
     params: dict[str, Any] = {
         **{"sample_key": sample_key, "weights_key": weights_key, "manifold": manifold, "solver": solver},
         **{"n_pcs": n_pcs, "n_neighbors": n_neighbors, "n_comps": n_comps, "diffusion_time": diffusion_time},
-        **{"epsilon": epsilon, "n_landmarks": n_landmarks},
+        **{"epsilon": epsilon, "n_landmarks": n_landmarks, "debias": debias and weights_key is None},
     }
     check_method(params, ("exact", "sinkhorn", "gaussian"))
     _inputs.check_n_jobs(n_jobs)
