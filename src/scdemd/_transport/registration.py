@@ -41,7 +41,7 @@ _EVIDENCE = 0.5
 #: One minus the cosine between covariances. One type in two batches stays below; two lineages pass.
 _UNLIKE = 0.15
 #: The power of the inliers' weights in that. Any two clouds are alike just where they overlap.
-_LENIENCE = 0.4
+_LENIENCE = 0.25
 #: A move is large from this many squared radii on, which leaves a population no overlap with its old place.
 _LARGE = 2.5
 
