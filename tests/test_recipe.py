@@ -32,7 +32,7 @@ def scaled(adata, **options):
     return adata
 
 
-def z_scored(adata, limit=None):
+def z_scored(adata, limit=np.inf):
     x = adata.X.toarray()
     return ad.AnnData(((x - x.mean(axis=0)) / x.std(axis=0)).clip(None, limit), adata.obs, adata.var)
 
