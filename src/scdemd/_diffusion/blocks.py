@@ -72,19 +72,28 @@ def _update_row(
             return [builder.fadd(*pair, flags=flags) for pair in zip(sums, products, strict=True)]
 
         floors = [vector(FLOOR)] * (1 if line == vector else 2)
-        totals = [cgutils.alloca_once_value(builder, floor) for floor in floors]
+        # Alternate edges have sums of their own, so that one addition need not wait for the last.
+        even, odd = ([cgutils.alloca_once_value(builder, floor) for floor in floors] for _ in range(2))
         ahead = args[3].type(_AHEAD)
         has_room = builder.icmp_signed("<", builder.add(args[3], ahead), columns.nitems)
         coming = builder.gep(columns.data, [builder.select(has_room, ahead, ahead.type(0))])
-        with cgutils.for_range(builder, args[3], start=args[2]) as edge:
-            _prefetch(builder, builder.gep(sources[0], [load(coming, edge.index)]))
-            terms = unpack(builder, load(sources[0], load(columns.data, edge.index)))
-            sums = add_scaled(
-                [builder.load(total) for total in totals], load(weights.data, edge.index), terms
-            )
+
+        def add_edge(totals: list[Any], edge: Any) -> None:
+            _prefetch(builder, builder.gep(sources[0], [load(coming, edge)]))
+            terms = unpack(builder, load(sources[0], load(columns.data, edge)))
+            sums = add_scaled([builder.load(total) for total in totals], load(weights.data, edge), terms)
             for total, value in zip(totals, sums, strict=True):
                 builder.store(value, total)
-        result = add_scaled(floors, factor, [builder.load(total) for total in totals])
+
+        first, last, index = args[2], args[3], args[3].type
+        single = builder.and_(builder.sub(last, first), index(1))
+        with builder.if_then(builder.trunc(single, ir.IntType(1))):
+            add_edge(odd, first)
+        with cgutils.for_range_slice(builder, builder.add(first, single), last, index(2)) as (edge, _):
+            add_edge(even, edge)
+            add_edge(odd, builder.add(edge, index(1)))
+        sums = [builder.fadd(builder.load(a), builder.load(b)) for a, b in zip(even, odd, strict=True)]
+        result = add_scaled(floors, factor, sums)
         for own_factor, source in zip(own_factors, sources, strict=True):
             result = add_scaled(result, own_factor, unpack(builder, load(source, args[4])))
         builder.store(pack(builder, result), builder.gep(out, [args[4]]), align=4)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg, sparse
 
-from .._parallel import kernel, over_rows, ranges, thread_map
+from .._parallel import ranges, thread_map
 from .group_noise import GroupColumns
 from .measures import mass_per_group
+from .walkers import Walkers, group_of_rows
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from .._graph import Hierarchy, Walk
 
 #: The walks take at least so many steps per cell, and give so many pairs of visits per group.
 _STEPS_PER_CELL, _PAIRS_PER_GROUP = 32, 512
@@ -24,10 +24,6 @@ _STEPS_PER_CELL, _PAIRS_PER_GROUP = 32, 512
 _MOST_LINKED = 1024
 #: Walks last for `2^_LEVELS` lags, which shows how the slow modes really decay.
 _LEVELS = 3
-#: Walkers in one piece of work, and in the test of whether groups mix.
-_WALKERS = 2048
-#: With more walks than this still in their group after a lag, where in it they started matters.
-_STAYING = 0.3
 #: A smaller eigenvalue is counting noise, and so is a mode's later correlation below `_MEASURABLE`.
 _NEGLIGIBLE, _MEASURABLE = 0.01, 0.5
 #: High powers need eigenvalues above this to more digits than float32 has.
@@ -36,10 +32,6 @@ _NEAR_ONE = 0.99
 _MOST_SPEEDUP = 4
 #: A mode with less than this part of the largest gain is left out.
 _DEAD = 1e-4
-
-
-def _group_of(groups: np.ndarray) -> np.ndarray:
-    return np.repeat(np.arange(len(groups) - 1, dtype=np.int32), np.diff(groups))
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class Coarse:
     @cached_property
     def group_of(self) -> np.ndarray:
         """The group of each of the walk's rows."""
-        return _group_of(self.groups)
+        return group_of_rows(self.groups)
 
     def response(self, mass: np.ndarray, gains: np.ndarray) -> np.ndarray:
         """Apply a function of the operator to rows of mass. `gains` are its values at 1 and at `values`."""
@@ -104,74 +96,11 @@ class Coarse:
         return np.append(1.0, self.decay) ** float(lags)
 
 
-@kernel
-def _sum_before(start: int, stop: int, data: np.ndarray, indptr: np.ndarray, before: np.ndarray) -> None:
-    """Write, for each edge, the chance of those before it in its row."""
-    for row in range(start, stop):
-        total = np.float32(0)
-        for edge in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            before[edge] = total
-            total += data[edge]
-
-
-@kernel
-def _run_walks(
-    before: np.ndarray, indices: np.ndarray, indptr: np.ndarray, cells: np.ndarray, chance: np.ndarray
-) -> None:
-    """Move each walker in `cells` by one step per row of `chance`.
-
-    All walkers bisect their rows in step, without a branch, so that their waits for memory overlap.
-    """
-    edge, span = np.empty(len(cells), np.uint32), np.empty(len(cells), np.uint32)
-    for step in range(len(chance)):
-        for walker, cell in enumerate(cells):
-            edge[walker], span[walker] = indptr[cell], indptr[cell + 1] - indptr[cell]
-        while span.max() > 1:
-            for walker in range(len(cells)):
-                half = span[walker] >> 1
-                edge[walker] += half * (before[edge[walker] + half] <= chance[step, walker])
-                span[walker] -= half
-        for walker in range(len(cells)):
-            cells[walker] = indices[edge[walker]]
-
-
-def _visits(
-    walk: Walk, groups: np.ndarray, lag: int, n_lags: int, n_walks: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Start walks in equilibrium, and return their groups at the start and after each lag."""
-    matrix, mass = walk.matrix, np.cumsum(walk.degree, dtype=np.float64)
-    group_of, before = _group_of(groups), np.empty_like(matrix.data)
-    over_rows(_sum_before, len(mass), matrix.data, matrix.indptr, before)
-
-    def run(task: tuple[slice, np.random.Generator]) -> np.ndarray:
-        part, generator = task
-        cells = np.searchsorted(mass, (np.arange(part.start, part.stop) + 0.5) * (mass[-1] / n_walks))
-        visits = [group_of[cells]]
-        for _ in range(n_lags):
-            chance = generator.random((lag, len(cells)), np.float32)
-            _run_walks(before, matrix.indices, matrix.indptr, cells, chance)
-            visits.append(group_of[cells])
-        return np.array(visits)
-
-    parts = ranges(n_walks, _WALKERS)
-    return np.concatenate(thread_map(run, list(zip(parts, rng.spawn(len(parts)), strict=True))), axis=1)
-
-
-def mixes_groups(walk: Walk, hierarchy: Hierarchy, lag: int, rng: np.random.Generator) -> bool:
-    """Tell whether most walks leave their group within `lag` steps, as the operator needs."""
-    start, end = _visits(walk, hierarchy.groups, lag, 1, _WALKERS, rng)
-    is_component = np.isin(hierarchy.groups[:-1], hierarchy.components) & np.isin(
-        hierarchy.groups[1:], hierarchy.components
-    )
-    return bool(np.mean((start == end) & ~is_component[start]) <= _STAYING)
-
-
-def coarse_operator(walk: Walk, groups: np.ndarray, lag: int, rng: np.random.Generator) -> Coarse:
+def coarse_operator(walkers: Walkers, lag: int, rng: np.random.Generator) -> Coarse:
     """Estimate the operator for `lag` steps from random walks."""
-    n_pairs = max(
-        _STEPS_PER_CELL * len(walk.degree) // lag, _PAIRS_PER_GROUP * min(len(groups), _MOST_LINKED)
-    )
-    visits = _visits(walk, groups, lag, 2**_LEVELS, n_pairs // 2**_LEVELS, rng)
+    groups = walkers.hierarchy.groups
+    n_pairs = max(_STEPS_PER_CELL * int(groups[-1]) // lag, _PAIRS_PER_GROUP * min(len(groups), _MOST_LINKED))
+    visits = walkers.visits(lag, 2**_LEVELS, n_pairs // 2**_LEVELS, rng)
     is_connected = (
         np.bincount(visits[:, (visits != visits[0]).any(axis=0)].ravel(), minlength=len(groups) - 1) > 0
     )

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _WORKING_BYTES = 2**31
 #: Up to this many rows a block stays in the cache, and packing gains little.
 _CACHED_ROWS = 16_384
-#: How far a doubling may amplify rounding errors. These keep every band's L1 norm within half a percent.
+#: How far a doubling may amplify rounding errors. These leave them near 1% of a density at most.
 _PACKED_GAIN, _SINGLE_GAIN = 2.5, 1e5
 
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .coarse import Coarse, coarse_operator, mixes_groups
+from .coarse import Coarse, coarse_operator
 from .measures import canonical_order
+from .walkers import Walkers
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -81,7 +82,7 @@ def run_pilot(
         int(_PAIRS * operator.batch_size),
     )
     least, allowed, weights = _LEAST_FINE + is_small, _POOLING_LOSS / (1 + is_small), scales.weights
-    mixing = _mixing(measures, n_pairs, operator.batch_size, rng)
+    mixing, walkers = _mixing(measures, n_pairs, operator.batch_size, rng), Walkers(operator.walk, hierarchy)
     bands, spreads, norms, losses = scales.of_doublings(operator.bands(measures, mixing=mixing)), [], [], []
     for fine, band in enumerate(bands):
         spreads.append(band.spread(n_pairs))
@@ -91,14 +92,14 @@ def run_pilot(
             losses.append(norms[-1] - weights[fine] * np.abs(later - mass)[:n_pairs].sum())
             distance = sum(norms) + np.abs(later[:n_pairs]).sum()
             loses_little = len(losses) > 1 and _from_last_on(losses) <= allowed * distance
-            if loses_little and mixes_groups(operator.walk, hierarchy, 2**fine, rng):
+            if loses_little and walkers.leave_groups(2**fine, rng):
                 break
     else:
         return Pilot(scales, None, spreads)
 
     scales, coarse = (
         replace(scales, fine=fine),
-        coarse_operator(operator.walk, hierarchy.groups, 2**fine, rng),
+        coarse_operator(walkers, 2**fine, rng),
     )
     responses = [coarse.response(mass, gains) for gains in scales.coarse_gains(coarse)]
     # Two more bands on the cells show what the groups really lose.

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from .._parallel import block_iter, ranges
 from .fine import Fine
+from .pairs import l1
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -23,12 +24,10 @@ if TYPE_CHECKING:
     from .model import Model
     from .operator import Diffusion
 
-#: The groups are cut into this many regions, which one batch can scout.
-_REGIONS = 16
 #: A region's surroundings hold all but this part of the mass that spreads from it.
 _LOST = 1e-3
 #: Batches that regions leave part empty make the work about this much more than its count of sources.
-_WASTE = 1.3
+_WASTE = 1.4
 
 
 def pays(model: Model, measures: sparse.csr_array, n_draws: int) -> bool:
@@ -123,8 +122,9 @@ def _spread(
 def _regions(
     operator: Diffusion, model: Model, groups: np.ndarray, cells: np.ndarray, n_draws: int
 ) -> list[_Region]:
+    """Cut the groups into as many regions as one batch holds, which then shows how far each spreads."""
     degree, lag = operator.walk.degree, 2**model.scales.fine
-    cuts = np.unique(np.searchsorted(groups, np.linspace(0, len(degree), _REGIONS + 1)))
+    cuts = np.unique(np.searchsorted(groups, np.linspace(0, len(degree), operator.batch_size + 1)))
     masses = sparse.csr_array((degree.astype(float), np.arange(len(degree)), groups[cuts]))
     [band] = islice(operator.bands(masses), model.scales.fine - 1, model.scales.fine)
     probe_rows, regions = operator.walk.position[model.probe_cells], []
@@ -149,7 +149,7 @@ def _estimate_norms(fine: Fine, bands: np.ndarray, uncancelled: np.ndarray, expe
     them. The norm without cancellation swings alike around a known mean, so it is a control variate.
     """
     for at, (start, stop) in enumerate(pairwise(bands[: fine.norms.shape[1] + 1])):
-        seen = np.abs(fine.columns[: len(expected), start:stop]).sum(axis=1)
+        seen = l1(fine.columns[: len(expected)], np.zeros((1, stop), np.float32), start, stop)[:, 0]
         luck = uncancelled[:, at] - expected[:, at] * (
             uncancelled[:, at].sum() / (expected[:, at].sum() + 1e-30)
         )
@@ -184,9 +184,12 @@ def from_columns(
     def store(
         found: np.ndarray, columns: np.ndarray, of_signal: np.ndarray, of_noise: np.ndarray | None
     ) -> None:
-        of_signal[np.ix_(places, columns)] = found[:n] - found[n]
-        if of_noise is not None:
-            of_noise[np.ix_(places[:n_drawn], columns)] = found[n + 1 :]
+        # Columns come in a few runs, and slices are far faster than a second index.
+        for first, last in pairwise([*np.flatnonzero(np.diff(columns, prepend=-2) != 1), len(columns)]):
+            own, values = slice(columns[first], columns[last - 1] + 1), found[:, first:last]
+            of_signal[places, own] = values[:n] - values[n]
+            if of_noise is not None:
+                of_noise[places[:n_drawn], own] = values[n + 1 :]
 
     uncancelled, own_norms = np.zeros((n + 1 + n_drawn, n_fine)), []
     for region, found in zip(regions, outputs, strict=True):

@@ -34,7 +34,7 @@ def _vector_at(builder: Any, data: Any, start: Any) -> Any:
 
 @intrinsic
 def _score_panel(typing: Any, tile: Any, packed: Any, scores: Any, depth: Any, panel: Any, slot: Any) -> Any:
-    """Write `tile.T @ packed[panel]` to `scores[slot]`. BLAS would copy both sides first, for each tile."""
+    """Write `tile @ packed[panel]` to `scores[slot]`. BLAS would copy both sides first, for each tile."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         queries, points, out = (_data(context, builder, signature, args, at) for at in range(3))
@@ -44,9 +44,11 @@ def _score_panel(typing: Any, tile: Any, packed: Any, scores: Any, depth: Any, p
         with cgutils.for_range(builder, depth) as axis:
             start = builder.mul(builder.add(builder.mul(panel, depth), axis.index), index(STRIDE))
             values = builder.load(_vector_at(builder, points, start), align=4)
-            own = builder.gep(queries, [builder.mul(axis.index, index(_TILE))])
+            own = builder.gep(queries, [axis.index])
             for row, total in enumerate(totals):
-                factor = broadcast(builder, builder.load(builder.gep(own, [index(row)])), STRIDE)
+                factor = broadcast(
+                    builder, builder.load(builder.gep(own, [builder.mul(depth, index(row))])), STRIDE
+                )
                 term = builder.fmul(factor, values, flags=flags)
                 builder.store(builder.fadd(builder.load(total), term, flags=flags), total)
         for row, total in enumerate(totals):
@@ -139,7 +141,7 @@ def scan(
     (n, d), width, widest = queries.shape, found.shape[1], 0
     for at in visits:
         widest = max(widest, (bounds[at + 1] - bounds[at]) // STRIDE)
-    tile, scores = np.ones((d + 2, _TILE), np.float32), np.empty((widest, _TILE, STRIDE), np.float32)
+    tile, scores = np.ones((_TILE, d + 2), np.float32), np.empty((widest, _TILE, STRIDE), np.float32)
     radius, active = np.full(n, np.float32(FAR)), np.empty(n, np.int64)
     hits, least = np.empty(widest, np.int64), np.empty(STRIDE, np.float32)
     for turn, at in enumerate(visits):
@@ -156,12 +158,11 @@ def scan(
         for first in range(0, n_active, _TILE):
             height = min(_TILE, n_active - first)
             for row in range(height):
-                point, norm = queries[active[first + row]], np.float32(0)
+                point, shifted, norm = queries[active[first + row]], tile[row], np.float32(0)
                 for axis in range(d):
-                    tile[axis, row] = point[axis] - centre[axis]
-                for axis in range(d):
-                    norm += (point[axis] - centre[axis]) ** 2
-                tile[d + 1, row] = norm
+                    shifted[axis] = point[axis] - centre[axis]
+                    norm += shifted[axis] * shifted[axis]
+                shifted[d + 1] = norm
             for slot in range(n_panels):
                 _score_panel(tile, packed, scores, d + 2, start + slot, slot)
             for row in range(height):
