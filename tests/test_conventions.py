@@ -144,6 +144,11 @@ def test_a_docstring_says_what_is_returned(name):
     assert sections(name)["Returns"].strip()
 
 
+@each_in(*scdemd.__all__)
+def test_a_docstring_has_an_example(name):
+    assert ">>> import scdemd" in sections(name)["Examples"]
+
+
 @each_in("tl")
 def test_a_tool_lists_the_fields_that_it_writes(name):
     assert re.search(r"(?m)^`[\w.]*(uns|obs|obsm|obsp)\[.*key_added.*\]`.*\n +\S", sections(name)["Returns"])

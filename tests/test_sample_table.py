@@ -82,6 +82,12 @@ def test_a_users_own_distances(own, form):
         scdemd.get.association(own)
 
 
+def test_distances_in_obsm_are_sent_to_obsp(own):
+    own.obsm["theirs"] = own.obsp["mine"]
+    with pytest.raises(ValueError, match=r"adata\.obsp\['theirs'\] = "):
+        association(own, key="theirs")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [(np.triu, "not symmetric"), (lambda d: np.exp(-d), "similarity"), (lambda d: d * np.nan, "NaN")],

@@ -10,7 +10,7 @@ import pytest
 import scdemd
 from scdemd._store import FORMAT_VERSION
 
-from .make_golden import analyse
+from .make_golden import analyse, newer_tables
 
 GOLDEN = sorted((Path(__file__).parent / "golden").glob("format_*.h5ad"))
 
@@ -50,6 +50,8 @@ def test_released_formats_open_whole(path):
     adata = ad.read_h5ad(path)
     for at, found in enumerate(read_everything(adata)[:4]):
         np.testing.assert_array_equal(found, adata.uns["expected"][str(at)])
+    for at, found in enumerate(newer_tables(adata) if "4" in adata.uns["expected"] else [], 4):
+        np.testing.assert_array_equal(found, adata.uns["expected"][str(at)])
     # The stored model still embeds a sample where it stored it.
     scdemd.tl.project_samples(adata, adata, "sample", use_rep="X_pca")
     new, old = (
@@ -61,17 +63,38 @@ def test_released_formats_open_whole(path):
     assert np.corrcoef(adata.obs["driver_cells_score"], scores)[0, 1] > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:No majority")
+@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
+def test_every_tool_works_on_released_formats(path):
+    adata, table = ad.read_h5ad(path), ad.read_h5ad(path.with_stem(path.stem.replace("format", "samples")))
+    adata = ad.AnnData(adata.obsm["X_pca"], adata.obs, uns=adata.uns, obsm=adata.obsm, obsp=adata.obsp)
+    scdemd.tl.cell_type_association(adata, "condition", "cell_type")
+    assert scdemd.get.cell_type_association(adata)["log2fc"].idxmax() == "type 1"
+    scdemd.tl.driver_genes(adata, "condition")
+    assert scdemd.get.driver_genes(adata)["qval"].notna().all()
+    for samples in (adata, table):
+        scdemd.tl.sample_association(samples, "condition")
+        scdemd.tl.predict_samples(samples, "condition", cv=2)
+        scdemd.tl.sample_clusters(samples, n_clusters=2)
+        assert len(scdemd.get.predictions(samples)) == 8
+        assert samples.obs["sample_clusters"].nunique() == 2
+    assert scdemd.get.association(table)["r2"].item() == pytest.approx(
+        scdemd.get.association(adata)["r2"].item()
+    )
+    assert scdemd.get.association(adata)["local_pval"].notna().all()
+
+
 @pytest.mark.filterwarnings("ignore:More than 20 figures")
 def test_every_result_survives_saving(tmp_path):
     adata = analyse()
-    expected = read_everything(adata)
+    expected = [*read_everything(adata), *newer_tables(adata)]
     adata.write_h5ad(tmp_path / "cells.h5ad")
     ad.read_h5ad(tmp_path / "cells.h5ad").write_zarr(tmp_path / "cells.zarr")
     for reloaded in (
         ad.read_zarr(tmp_path / "cells.zarr"),
         ad.experimental.read_lazy(tmp_path / "cells.zarr"),
     ):
-        for found, truth in zip(read_everything(reloaded), expected, strict=True):
+        for found, truth in zip([*read_everything(reloaded), *newer_tables(reloaded)], expected, strict=True):
             np.testing.assert_array_equal(found, truth)
     for key in ("diffusion_emd", "projected_samples"):
         scdemd.get.samples(adata, key=key).write_h5ad(tmp_path / "samples.h5ad")

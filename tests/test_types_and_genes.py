@@ -179,5 +179,16 @@ def test_bad_expression_is_named(changed):
 
 def test_genes_without_information_are_untested(changed):
     changed.X[:, 1], changed.X[:, 2], changed.X[5, 2] = 0.3, 0, 9
+    changed.var_names = [*changed.var_names[:-1], "Time"]
     table = genes(changed).set_index("gene")
-    assert list(table.index[table["qval"].isna()]) == ["gene 1", "gene 2"]
+    assert list(table.index[table["qval"].isna()]) == ["gene 1", "gene 2", "Time"]
+
+
+def test_paired_samples_are_drawn_by_donor(changed):
+    changed.obs["patient"] = changed.obs["sample"] // 2
+    types(changed, n_permutations=99)
+    assert len(scdemd.pl.cell_type_association(changed, show=False)[1].lines) == 12
+    changed.X += 5 * changed.obs[["patient"]].to_numpy()
+    genes(changed, cell_type_key="kind", n_permutations=99)
+    shown = scdemd.pl.driver_genes(changed, n_genes=6, show=False).images[0].get_array()
+    np.testing.assert_allclose(shown[:, :12], -shown[:, 12:], atol=1e-3)

@@ -5,10 +5,13 @@ DRAWS sets the number of draws of each null, and ONLY keeps the rows whose name 
 
 import os
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import planted
-from common import main, real, thinned
+import psutil
+from common import main, measured, real, thinned, timed
+from scipy import sparse
 
 from scdemd import get, tl
 from scdemd.datasets import simulated_cohort
@@ -194,5 +197,35 @@ def witness():
         yield row
 
 
+def speed():
+    """Seconds, and for the genes the GB that the call adds."""
+
+    def loop(adata):
+        for kind in adata.obs["cell_type"].cat.categories[:4]:
+            tl.diffusion_emd(adata, "sample", mask_obs=adata.obs["cell_type"] == kind, key_added="one")
+            tl.sample_association(adata, "condition", key="one")
+
+    warm = embedded(simulated_cohort(20_000))
+    warm.layers["sparse"] = sparse.csr_matrix(warm.X)
+    tl.sample_association(warm, "condition")
+    tl.cell_type_association(warm, "condition", "cell_type")
+    tl.driver_genes(warm, "condition", layer="sparse")
+    many = simulated_cohort(100_000, 1000, rng=7)
+    sizes = many.obs.groupby("sample")["sample"].transform("size")
+    many.obs["group"] = sizes + many.obs["age"] > 140
+    yield {"1,000 samples, counts go with the variable": timed(association, embedded(many))[0]}
+
+    adata = simulated_cohort(200_000, 100, rng=7)
+    yield {"diffusion_emd": timed(embedded, adata)[0]}
+    yield {"cell_type_association": timed(tl.cell_type_association, adata, "condition", "cell_type")[0]}
+    yield {"a loop over mask_obs, from 4 of 20 types": 5 * timed(loop, adata)[0]}
+    x = sparse.random_array((2000, 20_000), density=0.08, format="csr", dtype="float32", rng=0)
+    x = x[np.random.default_rng(0).integers(0, 2000, adata.n_obs)]
+    genes = ad.AnnData(x, adata.obs, uns=adata.uns)
+    before = psutil.Process().memory_info().rss / 1e9
+    seconds, peak = measured(tl.driver_genes, genes, "condition", cell_type_key="cell_type")
+    yield {"driver_genes": seconds, "GB": peak - before}
+
+
 if __name__ == "__main__":
-    main(nulls, designs, power, odd_sample, drivers, types_and_genes, witness)
+    main(nulls, designs, power, odd_sample, drivers, types_and_genes, witness, speed)

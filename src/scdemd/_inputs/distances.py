@@ -35,7 +35,7 @@ def read_distances(adata: AnnData, key: str) -> np.ndarray:
     if matrix.min() < -slack or diagonal.mean() > matrix.mean():
         raise ValueError(
             f"{where} has negative entries or its largest on the diagonal, as a similarity does. "
-            "Convert it to distances."
+            "Convert it to distances or, if a program overwrote the diagonal, set that to 0."
         )
     if np.abs(matrix - matrix.T).max() > slack:
         raise ValueError(f"{where} is not symmetric. Fill in both halves, or average it with its transpose.")

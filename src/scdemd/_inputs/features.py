@@ -85,11 +85,16 @@ def _leave_out(names: np.ndarray, where: str) -> str:
     return f"Choose the markers with `mask_var`, such as mask_var=~adata.var_names.isin({names[:8].tolist()})"
 
 
-def check_channels(names: np.ndarray) -> None:
-    """Refuse the channels of a cytometer that are no markers."""
+def is_acquisition(names: np.ndarray) -> np.ndarray:
+    """Flag the channels of a cytometer that are no markers."""
     words = [re.sub(r"[\W_]", "", name).casefold() for name in names]
     pulse = _PULSE if len(_PULSE.intersection(words)) > 2 else ()
-    if len(found := names[[word in pulse or _NO_MARKER.fullmatch(word) is not None for word in words]]):
+    return np.array([word in pulse or _NO_MARKER.fullmatch(word) is not None for word in words], bool)
+
+
+def check_channels(names: np.ndarray) -> None:
+    """Refuse such channels as coordinates."""
+    if len(found := names[is_acquisition(names)]):
         raise ValueError(
             f"adata.X has channels that describe the acquisition and not the cells: {quoted(found)}. "
             f"{_leave_out(found, 'adata.X')}."

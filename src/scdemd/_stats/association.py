@@ -32,9 +32,16 @@ class Pvalues:
 
 def _local(fit: Regression, values: np.ndarray, test: PermutationTest) -> np.ndarray:
     """Return, per permutation, the largest F-ratio of any column, as its logarithm."""
-    columns = Columns.of(fit, values)
+    from scipy.stats import rankdata
+
+    columns, design = Columns.of(fit, values), test.units
+    # One extreme value of a quantity would fit every column that its sample holds alone, so ranks stand in.
+    is_quantity = (
+        design.variable.shape[1] == 1 and design.factors is None and len(np.unique(design.variable)) > 2
+    )
 
     def largest(stack: np.ndarray) -> np.ndarray:
+        stack = rankdata(stack.round(9), axis=2) / len(design) if is_quantity else stack
         products, precisions = fit.project(stack, columns)
         return np.log1p((np.square(products).sum(axis=1) * precisions).max(axis=1))
 

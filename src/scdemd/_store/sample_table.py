@@ -164,6 +164,11 @@ def read_cohort(adata: AnnData, key: str, *, whole: bool = False) -> Cohort:
     With `whole`, samples that have lost cells since the run are refused.
     """
     _inputs.check_adata(adata)
+    if key not in adata.obsp and getattr(adata.obsm.get(key), "shape", None) == (adata.n_obs, adata.n_obs):
+        raise ValueError(
+            f"Distances belong in obsp, where both axes follow the samples. Run "
+            f"adata.obsp[{key!r}] = adata.obsm[{key!r}] first."
+        )
     is_table = TABLE in adata.uns or ALL_DISTANCES in adata.obsp or "mds" in adata.uns or key in adata.obsp
     if is_table and key not in results_of(adata, *DISTANCE_TOOLS):
         return _read_table(adata, key)

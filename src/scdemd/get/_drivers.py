@@ -108,7 +108,8 @@ def cell_type_association(
 
     With `per_sample`, one row per `cell_type` and `sample`, with the sample's `value` of the variable,
     `n_cells`, `abundance` (their share of the sample) and `state`: its place along the change that the other
-    donors show.
+    donors show. Where they apply, the table also has the `moderator` of an interaction, the `event` of a
+    censored time, and the `donor` of paired samples.
 
     Examples
     --------

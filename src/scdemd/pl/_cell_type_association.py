@@ -88,6 +88,14 @@ def _samples(ax: Axes, adata: AnnData, rows: pd.DataFrame, column: str, variable
     else:
         x = rows["value"].to_numpy(float)
         ax.locator_params(axis="x", nbins=4)
+    if "donor" in rows:
+        by_donor = (
+            pd.DataFrame({"x": x, "y": y})
+            .sort_values("x")
+            .groupby(rows["donor"].reset_index(drop=True), observed=True)
+        )
+        for _, own in by_donor:
+            [marks["same donor"]] = ax.plot(own["x"], own["y"], color=MUTED, linewidth=0.6, zorder=0)
     dots = ax.scatter(x, y, color=colors, **style)
     if "event" in rows:
         dots.set_facecolor(np.where(rows[["event"]] == 1, dots.get_facecolor(), 0).tolist())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from .. import _inputs, _store, get
 from .._docs import shared_docs
@@ -16,7 +17,6 @@ from ._heat_map import annotate, font_for, heat_map
 from ._legends import key_below
 
 if TYPE_CHECKING:
-    import pandas as pd
     from anndata import AnnData
     from matplotlib.axes import Axes
 
@@ -62,8 +62,8 @@ def driver_genes(
 ) -> Axes | list[Axes] | None:
     """Draw a heat map of each sample's mean of the strongest genes, with samples ordered by the variable.
 
-    The means are those of :func:`scdemd.get.driver_genes`, standardised for each gene, and not adjusted for
-    covariates or donors.
+    The means are those of :func:`scdemd.get.driver_genes`, standardised for each gene and, in a paired
+    design, centred within donors. They are not adjusted for covariates.
 
     Parameters
     ----------
@@ -99,6 +99,11 @@ def driver_genes(
         _inputs.lookup(name := as_text(cell_type), result["cell_types"], "the tested cell types")
         table, kept, where = table[table["cell_type"] == name], kept[kept["cell_type"] == name], f" in {name}"
     top, n_passed = _chosen(kept, n_genes, fdr), np.count_nonzero(table["qval"] <= fdr)
+    if paired := "donor" in samples:
+        means = (
+            means
+            - pd.DataFrame(means.T).groupby(samples.pop("donor").array.codes).transform("mean").T.to_numpy()
+        )
     order = samples.reset_index(drop=True).sort_values(
         [*samples.filter(["moderator"]), "value"], kind="stable"
     )
@@ -119,7 +124,7 @@ def driver_genes(
     ids = list(samples.index[order.index]) if font else []
     panel.set_xticks(range(len(ids)), ids, rotation=90, fontsize=font, **AS_TYPED)
     style = {"cmap": cmap if n_passed else "Greys", "vmin": -_LIMIT, "vmax": _LIMIT}
-    heat_map(panel, shown, "mean in the sample, as a z-score", **style)
+    heat_map(panel, shown, f"mean in the sample{', less its donor' * paired}, as a z-score", **style)
     name_rows(panel, genes, fontsize=font_for(len(top), inches[1]) or 4)
     for border in np.flatnonzero(np.diff(top["cell_type"].factorize()[0])):
         panel.axhline(border + 0.5, color="white", linewidth=2.5)

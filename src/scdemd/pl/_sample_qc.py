@@ -21,14 +21,16 @@ if TYPE_CHECKING:
 
     from ._colors import Palette
 
+#: The customary bound on a robust z-score.
+_OUTLIER = 3
 #: Each figure's title, the sign of its bad side, and a level to mark with its meaning.
 _FIGURES: dict[str, tuple[str, int, dict[str, float]]] = {
     "noise_floor": ("noise floor", 1, {}),
-    "outlier_score": ("outlier score", 1, {"outliers lie above": 3}),
+    "outlier_score": ("outlier score", 1, {"outliers lie above": _OUTLIER}),
     "mixing": ("mixing with other samples", -1, {"mixed as by chance": 1}),
     "off_manifold": ("share of cells off the manifold", 1, {}),
 }
-#: So many near duplicates are named; all are ringed.
+#: So many outliers and near duplicates are named.
 _MOST_NAMED = 8
 
 
@@ -134,7 +136,8 @@ def sample_qc(
             marks[meaning] = panel.axhline(level, color=MUTED, linestyle="--", linewidth=1, zorder=0)
         if name == "outlier_score":
             marks |= _mark_duplicates(panel, points, pairs, size)
-            named = list(dict.fromkeys([*named, *pairs[:_MOST_NAMED, 0]]))
+            outliers = worst_first[: min(np.count_nonzero(quality[name] > _OUTLIER), _MOST_NAMED)]
+            named = list(dict.fromkeys([*named, *outliers, *pairs[:_MOST_NAMED, 0]]))
         label_points(panel, cohort.ids[named], points[named], points)
         panel.set(xlabel="samples, by rank", ylabel=title)
         if has_counts:

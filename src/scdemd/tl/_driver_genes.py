@@ -9,6 +9,7 @@ import numpy as np
 from .. import _inputs, _store
 from .._docs import shared_docs
 from .._inputs.expression import mean_expression
+from .._inputs.features import is_acquisition
 from .._inputs.references import read_cell_types
 from .._log import step
 from .._parallel import threads
@@ -97,6 +98,7 @@ def driver_genes(
         group[cells] = np.where(types.codes[cells] < 0, -1, types.codes[cells] * shape[1] + sample)
         counts = np.bincount(group + 1, minlength=np.prod(shape) + 1)[1:].reshape(shape)
         means = mean_expression(adata, layer, group, counts.size).reshape(*shape, -1)
+        means[..., is_acquisition(np.asarray(adata.var_names))] = 0  # a cytometer's clock is left untested
         found = gene_tests(means, counts, contrast.test)
 
     strongest = np.argsort(-np.abs(found.score), axis=1, kind="stable")[:, :_KEPT_GENES]

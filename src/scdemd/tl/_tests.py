@@ -144,8 +144,12 @@ class Contrast:
         }
 
     def sample_values(self) -> dict[str, Any]:
-        """Return the tested samples with their value of the variable, for plots."""
-        table = self.variable.describe(self.cohort).iloc[self.rows]
+        """Return the tested samples with their value of the variable and, if they are paired, their donor."""
+        table = self.variable.describe(self.cohort).iloc[self.rows].copy()
+        if self.test.design.scheme == "within donors":
+            table["donor"] = (
+                self.cohort.column(str(self.variable.donor_key)).astype(str).to_numpy()[self.rows]
+            )
         return {"samples": self.samples.ids, "sample_obs": _store.pack_table(table)}
 
 
