@@ -31,6 +31,16 @@ def test_neighbours_against_brute_force(n, dims, recall):
     np.testing.assert_allclose(found.distances[::8], lengths, rtol=1e-3)
 
 
+def test_gaussian_kernel_is_its_formula():
+    found = _graph.nearest_neighbors(points(500), 9, np.random.default_rng(0))
+    reach, truth = found.distances[:, -1:], np.zeros((500, 500))
+    weights = np.clip(np.median(reach) / reach, 1 / 3, 3) * np.exp(-4 * (found.distances / reach) ** 2)
+    np.put_along_axis(truth, found.indices, weights, axis=1)
+    graph = _graph.gaussian_kernel(found)
+    np.testing.assert_allclose(graph.toarray(), (truth + truth.T) / 2, rtol=1e-5)
+    assert graph.has_canonical_format
+
+
 def test_copies_do_not_cut_themselves_off():
     x = np.random.default_rng(0).standard_normal((600, 3), np.float32)
     x[:300] = x[0]

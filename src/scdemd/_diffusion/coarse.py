@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg, sparse
 
-from .._parallel import ranges, thread_map
+from .._parallel import kernel, ranges, thread_map
 from .group_noise import GroupColumns
 from .measures import mass_per_group
 from .walkers import Walkers, group_of_rows
@@ -96,6 +96,17 @@ class Coarse:
         return np.append(1.0, self.decay) ** float(lags)
 
 
+@kernel
+def _count_pairs(visits: np.ndarray, lags: int, size: int) -> np.ndarray:
+    """Return how many walks are in two groups, either way round, at times that lie `lags` apart."""
+    counts, weight = np.zeros((size, size)), 1 / (len(visits) - lags)
+    for walk in range(visits.shape[1]):
+        for time in range(lags, len(visits)):
+            counts[visits[time - lags, walk], visits[time, walk]] += weight
+            counts[visits[time, walk], visits[time - lags, walk]] += weight
+    return counts
+
+
 def coarse_operator(walkers: Walkers, lag: int, rng: np.random.Generator) -> Coarse:
     """Estimate the operator for `lag` steps from random walks."""
     groups = walkers.hierarchy.groups
@@ -105,18 +116,14 @@ def coarse_operator(walkers: Walkers, lag: int, rng: np.random.Generator) -> Coa
         np.bincount(visits[:, (visits != visits[0]).any(axis=0)].ravel(), minlength=len(groups) - 1) > 0
     )
     size = np.count_nonzero(is_connected) + 1
-    visits = np.where(is_connected, np.cumsum(is_connected), 0)[visits]
+    visits = np.where(is_connected, np.cumsum(is_connected), 0).astype(np.int32)[visits]
 
-    def count(lags: int) -> np.ndarray:
-        pairs = np.bincount((visits[:-lags] * size + visits[lags:]).ravel(), minlength=size**2).reshape(
-            size, size
-        )[1:, 1:]
-        return (pairs + pairs.T) / (len(visits) - lags)
-
-    once = count(1)
+    once = _count_pairs(visits, 1, size)[1:, 1:]
     root_mass = np.sqrt(once.sum(axis=1))
-    symmetric = (once / np.outer(root_mass, root_mass)).astype(np.float32)
-    values, vectors = linalg.eigh(symmetric, driver="evd")
+    symmetric = once.astype(np.float32)
+    symmetric /= root_mass.astype(np.float32)
+    symmetric /= root_mass.astype(np.float32)[:, None]
+    values, vectors = linalg.eigh(symmetric.T, driver="evd", overwrite_a=True)
     # An even power of the walk has no negative eigenvalues: those are counting noise.
     values, vectors = values[values > _NEGLIGIBLE].astype(float), vectors[:, values > _NEGLIGIBLE]
 
@@ -139,7 +146,7 @@ def coarse_operator(walkers: Walkers, lag: int, rng: np.random.Generator) -> Coa
     decay, correlation = values.copy(), values.copy()
     for level in range(_LEVELS):
         slow = np.flatnonzero(correlation > (_MEASURABLE if level else 0))
-        later = correlations(count(2 ** (level + 1)), slow)
+        later = correlations(_count_pairs(visits, 2 ** (level + 1), size)[1:, 1:], slow)
         decay[slow] = np.maximum(later / correlation[slow], 0) ** 0.5**level
         correlation[slow] = later
     decay = np.clip(decay, values, values ** (1 / _MOST_SPEEDUP))

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from .._parallel import n_threads, ranges, thread_map
+from .._parallel import kernel, n_threads, over_rows, ranges, thread_map
 from .copies import Copies
 from .neighbors import Neighbors, nearest_neighbors
 
@@ -18,13 +18,51 @@ _LEVELS, _LEVELS_FROM = 2048, 10_000
 _MOST_PACE = 3
 
 
-def cell_graph(x: np.ndarray, k: int, kernel: str, rng: np.random.Generator) -> sparse.csr_array:
+def cell_graph(x: np.ndarray, k: int, name: str, rng: np.random.Generator) -> sparse.csr_array:
     """Return the graph that links each cell to about `k` others, under the "gauss" or the "decay" kernel."""
     if x.shape[1] == 1 and len(x) > _LEVELS_FROM:
         marks = np.sort(x[:, 0])[(np.arange(_LEVELS) * (len(x) / _LEVELS)).astype(int)]
         level = np.searchsorted(marks, x[:, 0], "right") - 1
         x = (np.bincount(level, x[:, 0]) / np.bincount(level).clip(1)).astype(np.float32)[level, None]
-    return decay_kernel(x, k, rng) if kernel == "decay" else gaussian_kernel(nearest_neighbors(x, k, rng))
+    return decay_kernel(x, k, rng) if name == "decay" else gaussian_kernel(nearest_neighbors(x, k, rng))
+
+
+@kernel
+def _sort_rows(weights: np.ndarray, columns: np.ndarray) -> None:
+    """Sort each row by its columns, which are distinct: an entry's place is the number of smaller ones."""
+    old_weights, old_columns = weights.copy(), columns.copy()
+    for row, own in enumerate(old_columns):
+        for at, column in enumerate(own):
+            place = 0
+            for other in range(len(own)):
+                place += own[other] < column
+            weights[row, place], columns[row, place] = old_weights[row, at], column
+
+
+@kernel
+def _merge_rows(
+    start: int,
+    stop: int,
+    both: tuple[np.ndarray, ...],
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+) -> None:
+    """Add sorted rows to those of a CSR matrix. With empty `data`, write their lengths to `indptr`."""
+    weights, columns, other_data, other_indices, other_indptr = both
+    k, beyond = columns.shape[1], len(columns)
+    for row in range(start, stop):
+        own, other, last, count = 0, other_indptr[row], other_indptr[row + 1], 0
+        while own < k or other < last:
+            a = columns[row, own] if own < k else beyond
+            b = other_indices[other] if other < last else beyond
+            if len(data):
+                first, second = weights[row, min(own, k - 1)], other_data[min(other, len(other_data) - 1)]
+                data[indptr[row] + count] = first * (a <= b) + second * (b <= a)
+                indices[indptr[row] + count] = min(a, b)
+            own, other, count = own + (a <= b), other + (b <= a), count + 1
+        if not len(data):
+            indptr[row + 1] = count
 
 
 def gaussian_kernel(neighbors: Neighbors) -> sparse.csr_array:
@@ -39,17 +77,27 @@ def gaussian_kernel(neighbors: Neighbors) -> sparse.csr_array:
     reach = np.maximum(neighbors.distances[:, -1:], 1e-20)
     half_pace = np.clip(np.median(reach[:: n // 16384 + 1]) / reach, 1 / _MOST_PACE, _MOST_PACE) / 2
 
-    def directed(rows: slice) -> sparse.csr_array:
-        weights = half_pace[rows] * np.exp(-np.square(2 * neighbors.distances[rows] / reach[rows]))
-        indptr = np.arange(0, weights.size + 1, k, dtype=np.int32)
-        columns = neighbors.indices[rows].flatten()
-        return sparse.csr_array((weights.ravel(), columns, indptr), shape=(len(weights), n)).sorted_indices()
+    weights, columns = np.empty((n, k), np.float32), np.empty((n, k), np.int32)
 
-    parts = ranges(n, 32768)
-    blocks = thread_map(directed, parts)
-    reverse = sparse.vstack(blocks, format="csr").T.tocsr()
-    sums = thread_map(lambda at: blocks[at] + reverse[parts[at]], range(len(parts)))
-    return sparse.vstack(sums, format="csr")
+    def directed(rows: slice) -> None:
+        weights[rows] = half_pace[rows] * np.exp(-np.square(2 * neighbors.distances[rows] / reach[rows]))
+        columns[rows] = neighbors.indices[rows]
+        _sort_rows(weights[rows], columns[rows])
+
+    thread_map(directed, ranges(n, 4096))
+    # scipy's sum with the transpose would hold the graph three times over, and run on one thread.
+    reverse = sparse.csr_array(
+        (weights.ravel(), columns.ravel(), np.arange(0, n * k + 1, k, dtype=np.int32)), (n, n)
+    ).tocsc()
+    both, indptr = (
+        (weights, columns, reverse.data, reverse.indices, reverse.indptr),
+        np.zeros(n + 1, np.int32),
+    )
+    over_rows(_merge_rows, n, both, np.empty(0, np.float32), np.empty(0, np.int32), indptr)
+    np.cumsum(indptr, out=indptr)
+    out = np.empty(indptr[-1], np.float32), np.empty(indptr[-1], np.int32), indptr
+    over_rows(_merge_rows, n, both, *out)
+    return sparse.csr_array(out, (n, n))
 
 
 def pad_graph(graph: sparse.csr_array, cells: np.ndarray) -> sparse.csr_array:

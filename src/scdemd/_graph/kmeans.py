@@ -11,8 +11,6 @@ from .._parallel import ranges, thread_map
 
 #: Points per cluster that the centres are fitted on.
 _TRAINING = 32
-#: Scores in one piece of work, which then stay in the cache.
-_CACHED = 2**17
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def closest(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
         padded[:, :-1] = x[rows]
         return (padded @ weights).argmax(axis=1).astype(np.int32)
 
-    return np.concatenate(thread_map(block, ranges(len(x), max(64, _CACHED // len(centres)))))
+    return np.concatenate(thread_map(block, ranges(len(x), 1024)))
 
 
 def kmeans(x: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_iter: int = 4) -> Clusters:

@@ -1,8 +1,8 @@
-"""The comparisons of the Diffusion EMD talk. Prints the tables of docs/comparison.md and draws its figures.
+"""The comparisons of Tong et al. (2021). Prints the tables of docs/comparison.md and draws its figures.
 
-python tests/benchmarks/talk.py roll    accuracy against time on the swiss roll
-python tests/benchmarks/talk.py seeds   the defaults' accuracy on five more rolls
-python tests/benchmarks/talk.py line    distance from one point along a line
+python tests/benchmarks/comparison.py roll    accuracy against time on the swiss roll
+python tests/benchmarks/comparison.py seeds   the defaults' accuracy on five more rolls
+python tests/benchmarks/comparison.py line    distance from one point along a line
 """
 
 import sys
