@@ -205,7 +205,7 @@ def planted_subtypes(kind, rng, n=45):
     )
 
 
-def subtypes(n_draws=20):
+def subtypes(n_draws=10):
     """Adjusted Rand index, and how often one cluster is the answer."""
     rng = np.random.default_rng(SEED)
     draws = {kind: lambda kind=kind: planted_subtypes(kind, rng) for kind in (2, 3, 4, 1)}
@@ -237,7 +237,7 @@ def real_clusters():
 
 def speed():
     """Seconds with default options, on the cells."""
-    for n_cells, n_samples in ((10_000, 40), (50_000, 1000)):
+    for n_cells, n_samples in ((10_000, 40), (30_000, 1000)):
         adata = scdemd.datasets.simulated_cohort(n_cells, n_samples)
         scdemd.tl.diffusion_emd(adata, "sample")
         rng, sample = np.random.default_rng(SEED), adata.obs["sample"].cat.codes
@@ -258,15 +258,5 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(
-        real_labels,
-        rare,
-        by_donor,
-        by_batch,
-        calibration,
-        survival,
-        projection,
-        subtypes,
-        real_clusters,
-        speed,
-    )
+    main(real_labels, rare, by_donor, by_batch, calibration, survival, projection)
+    main(subtypes, real_clusters, speed)

@@ -35,7 +35,8 @@ class Summaries:
     counts: np.ndarray
 
 
-def _nearest_centre(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def nearest_centre(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return the centre that is nearest to each row."""
     return (x @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
 
 
@@ -45,7 +46,7 @@ def rough_kmeans(x: np.ndarray) -> np.ndarray:
     x = x[picked]
     centres = x[:N_CLUSTERS].copy()
     for _ in range(_KMEANS_ROUNDS):
-        members = np.eye(len(centres), dtype=x.dtype)[_nearest_centre(x, centres)]
+        members = np.eye(len(centres), dtype=x.dtype)[nearest_centre(x, centres)]
         sizes = members.sum(axis=0)[:, None]
         np.divide(members.T @ x, sizes, out=centres, where=sizes > 0)
     return centres
@@ -77,7 +78,7 @@ def summarize(x: np.ndarray, measures: sparse.csr_array, centres: np.ndarray) ->
     """Summarise samples, given as rows of weights on the rows of `x` that sum to one."""
     n_samples, sizes = measures.shape[0], np.diff(measures.indptr)
     centres = centres.astype(x.dtype)
-    cluster = np.concatenate(thread_map(lambda rows: _nearest_centre(x[rows], centres), ranges(len(x), 8192)))
+    cluster = np.concatenate(thread_map(lambda rows: nearest_centre(x[rows], centres), ranges(len(x), 8192)))
     slots = np.repeat(np.arange(n_samples) * len(centres), sizes) + cluster[measures.indices]
     parts = np.bincount(slots, measures.data, n_samples * len(centres)).reshape(n_samples, -1)
 
