@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from .._graph import Neighbors, gaussian_kernel, nearest_neighbors
+from .paths import components_of
 
 #: A link between batches is as strong as this quantile of the edges, so that a walk crosses it freely.
 _LINK_QUANTILE = 0.9
@@ -57,11 +57,10 @@ def _bridged(points: np.ndarray, neighbors: Neighbors, links: np.ndarray) -> Gra
     """Grow the first component by the shortest edge to another, until none is left (Prim's algorithm)."""
     n, k = neighbors.indices.shape
     edges = [np.column_stack([np.repeat(np.arange(n), k), neighbors.indices.ravel()]), links]
-    adjacency = sparse.csr_array((np.ones(n * k + len(links)), tuple(np.vstack(edges).T)), shape=(n, n))
-    n_components, components = connected_components(adjacency, directed=False)
+    components = components_of(np.vstack(edges), n)
     gaps, ends = np.full(n, np.inf), np.zeros(n, int)
     joined, newest = np.zeros(n, bool), 0
-    for _ in range(n_components - 1):
+    for _ in range(components.max()):
         members = np.flatnonzero(components == components[newest])
         joined[members] = True
         squared = squared_distances(points, points[members])

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from .._parallel import kernel, ranges, thread_map
 
@@ -36,15 +34,56 @@ def _relax(
     return paths[:, : len(targets)]
 
 
+@kernel
+def _adjacency(edges: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the undirected graph in CSR form, with the number of an edge as each entry's value."""
+    numbers = np.zeros((n, n), np.int32)
+    for number in range(len(edges)):
+        numbers[edges[number, 0], edges[number, 1]] = numbers[edges[number, 1], edges[number, 0]] = number + 1
+    indptr, indices, data = (
+        np.zeros(n + 1, np.int32),
+        np.empty(2 * len(edges), np.int32),
+        np.empty(2 * len(edges), np.int32),
+    )
+    filled = 0
+    for row in range(n):
+        for column in range(n):
+            if numbers[row, column]:
+                indices[filled], data[filled] = column, numbers[row, column] - 1
+                filled += 1
+        indptr[row + 1] = filled
+    return indptr, indices[:filled], data[:filled]
+
+
+@kernel
+def _breadth_first(indptr: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the points in breadth-first order, and the component of each."""
+    order, components = np.empty(len(indptr) - 1, np.int32), np.full(len(indptr) - 1, -1, np.int32)
+    done = found = n_components = 0
+    for root in range(len(order)):
+        if components[root] < 0:
+            order[found], components[root] = root, n_components
+            found, n_components = found + 1, n_components + 1
+        while done < found:
+            for other in indices[indptr[order[done]] : indptr[order[done] + 1]]:
+                if components[other] < 0:
+                    order[found], components[other] = other, n_components - 1
+                    found += 1
+            done += 1
+    return order, components
+
+
+def components_of(edges: np.ndarray, n: int) -> np.ndarray:
+    """Label the components. On graphs this small, scipy spends longer on its checks, and holds the GIL."""
+    return _breadth_first(*_adjacency(edges.astype(np.int32, order="C"), n)[:2])[1]
+
+
 def shortest_paths(edges: np.ndarray, lengths: np.ndarray, first: int = 0) -> np.ndarray:
     """Return the distances along a connected graph from all of its points to those from `first` on."""
-    n = edges.max() + 1
-    # No edge is listed twice in one direction.
-    one_way = sparse.csr_array((np.arange(1, len(edges) + 1), tuple(edges.T.astype(np.int32))), shape=(n, n))
-    graph = one_way.maximum(one_way.T)  # of edge numbers, since a length of zero would be dropped
+    indptr, indices, numbers = _adjacency(edges.astype(np.int32, order="C"), int(edges.max()) + 1)
     # Sweeps in breadth-first order carry a distance across the whole graph at once.
-    order = reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int32)
-    layout = graph.indptr, graph.indices, lengths.astype(np.float32)[graph.data - 1], order
+    order = _breadth_first(indptr, indices)[0]
+    layout = indptr, indices, lengths.astype(np.float32)[numbers], order
     targets = order[order >= first]
     paths = np.hstack(thread_map(lambda part: _relax(*layout, targets[part]), ranges(len(targets), _LANES)))
     return paths[:, np.argsort(targets)]

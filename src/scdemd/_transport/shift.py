@@ -54,7 +54,7 @@ def find_shift(
 
     `radius` is the squared distance within which two points count as overlapping.
     """
-    ours, theirs = (kmeans(side.coords, _CLUSTERS, rng, n_iter=8).centres for side in (source, target))
+    ours, theirs = (kmeans(side.coords, _CLUSTERS, rng, n_iter=4).centres for side in (source, target))
     means = target.mass @ target.coords - source.mass @ source.coords
     starts = [unmoved, means, *(end - start for start in ours for end in theirs)]
     fits = [_refine(source, target, start.astype(np.float32), radius) for start in starts]

@@ -33,7 +33,7 @@ _POPULATION = 0.01
 #: Flows below this share of a landmark's largest are the entropic blur, and are not stored.
 _FAINT = 1e-3
 #: Nodes of the adapted cells' learned coordinates, which serve only to draw them.
-_NODES = 400
+_NODES = 300
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,18 @@ def _match_in_turn(
         return _match(sketches[batch], target, options, np.random.default_rng(seeds[batch]))
 
     # Threads work ahead, and what they did is dropped if the target grows: their number changes nothing.
+    ahead = n_threads()
     while waiting:
-        for found in thread_map(match, waiting[: n_threads()]):
+        for found in thread_map(match, waiting[:ahead]):
             source = sketches[batch := waiting.pop(0)].scaled(found.gain)
             yield batch, found
             new = found.plan.sum(axis=1) < _UNMATCHED * source.points.mass
             if source.points.mass[new].sum() > _POPULATION and len(target.membership) < 2 * n:
                 target = target.joined_by(source, found.displacement, new, rng)
+                ahead = n_threads()
                 break
+        else:  # the longer the target stays as it is, the less the threads wait for each other
+            ahead += ahead * (n_threads() > 1)
 
 
 def adapt_smoothly(
