@@ -16,13 +16,17 @@ ManifoldName = Literal["diffusion", "geodesic", "ltsa", "lle", "laplacian", "euc
 
 #: Enough coordinates to tell the cell types of a tissue apart; later ones hardly add to a distance.
 _N_COMPS = 20
+#: The diffusion map needs more, as the weights of its coordinates fall slowly in many dimensions.
+_N_EIGENVECTORS = 40
 #: The share of a neighbourhood's variance that its tangent plane must hold; the rest counts as noise.
 _TANGENT_VARIANCE = 0.9
 #: The ranks at which the growth of the walk's rates is measured: past the bottlenecks between cell types.
 _WEYL_RANKS = 30, 90
-#: That growth is followed back this much further. In few dimensions, where a gap is plain to see, it can
-#: then count several times as much as its length; in many, where gaps are chance, hardly more.
+#: It is followed back at this multiple of its square. In few dimensions, where a gap is plain to see, the
+#: gap can then count several times as much as its length; in many, where gaps are chance, it cannot.
 _OVERSHOOT = 1.5
+#: With less, all rates would be near the floor, and the choice of the last eigenvector would matter.
+_LEAST_GROWTH = 0.5
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def _spectrum(graph: Graph, n_comps: int, anisotropy: float) -> tuple[np.ndarray
 
 
 def _least_rate(rates: np.ndarray) -> float:
-    """Return the slowest rate of decay that the graph would have without its bottlenecks, or a bit less.
+    """Return the slowest rate of decay that the graph would have without its bottlenecks, roughly.
 
     By Weyl's law the k-th rate grows as `k ** (2 / dimension)`. That is fitted at ranks which no single edge
     sways, and followed back to the first.
@@ -83,13 +87,13 @@ def _least_rate(rates: np.ndarray) -> float:
     if not low:
         return rates[0]
     growth = np.log(rates[high - 1] / rates[low - 1]) / np.log(high / low)
-    return rates[low - 1] * low ** (-_OVERSHOOT * min(growth, 2))
+    return rates[low - 1] * low ** -max(_OVERSHOOT * min(growth, 2) ** 2, _LEAST_GROWTH)
 
 
 def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None) -> np.ndarray:
     """Return the map at one time, or else the one whose squared distances are summed over all times."""
     n_bridges = graph.components.max()  # each takes up an eigenvector
-    n_comps = n_comps or _N_COMPS + min(n_bridges, _N_COMPS)
+    n_comps = n_comps or _N_EIGENVECTORS + min(n_bridges, _N_COMPS)
     # The law holds only for waves that span several points.
     n_rates = n_bridges + min(_WEYL_RANKS[1], len(graph.points) // 4 + 1)
     values, vectors = _spectrum(graph, n_comps if time else max(n_comps, n_rates), anisotropy=1)

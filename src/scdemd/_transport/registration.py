@@ -40,6 +40,8 @@ _EVIDENCE_FOR_GAINS = 2.0, 0.3
 _EVIDENCE = 0.5
 #: One minus the cosine between covariances. One type in two batches stays below; two lineages pass.
 _UNLIKE = 0.15
+#: Few cells give a noisy cosine, so each side is forgiven this much over its effective number of cells.
+_DOUBT = 4.0
 #: The power of the inliers' weights in that. Any two clouds are alike just where they overlap.
 _LENIENCE = 0.25
 #: A move is large from this many squared radii on, which leaves a population no overlap with its old place.
@@ -134,16 +136,17 @@ def _unlikeness(*sides: tuple[np.ndarray, np.ndarray]) -> float:
 
     Each norm leaves out the cells' products with themselves, so sampling noise does not count as shape.
     """
-    covariances, norms = [], []
+    covariances, norms, doubt = [], [], 0.0
     for x, weights in sides:
         mass = featureless(x, weights).influence[0] * weights.astype(float)
         mass /= mass.sum()
+        doubt += _DOUBT * (mass @ mass)
         centred = x - mass @ x
         covariances.append((centred.T * mass) @ centred)
         own = np.square(mass * np.square(centred).sum(axis=1)).sum()
         norms.append(max(np.square(covariances[-1]).sum() - own, 0) / max(1 - mass @ mass, 1e-12))
     scale = np.sqrt(norms[0] * norms[1])
-    return float(1 - np.vdot(*covariances) / scale) if scale else 0.0
+    return float(1 - np.vdot(*covariances) / scale - doubt) if scale else 0.0
 
 
 def _support(source: np.ndarray, fit: _Fit, target: Target) -> float:

@@ -66,7 +66,7 @@ def manifold_emd(
     {mask_var}
     {n_neighbors}
     n_comps
-        Number of learned coordinates. By default about 20 for diffusion and geodesic, else the
+        Number of learned coordinates. By default about 40 for diffusion and 20 for geodesic, else the
         dimension of a typical neighbourhood.
     diffusion_time
         Steps of the walk in the diffusion map. By default the squared distances of all times are summed,
