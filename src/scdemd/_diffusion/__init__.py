@@ -9,10 +9,11 @@ from .operator import Diffusion
 from .pairs import TypicalPair, distances
 from .pipeline import Run, diffusion_emd, project
 from .scales import Scales
-from .shares import Probes, choose_probes, shares
+from .shares import PROBES, Probes, choose_probes, shares
 from .witness import witness
 
 __all__ = [
+    "PROBES",
     "Coarse",
     "Columns",
     "Diffusion",

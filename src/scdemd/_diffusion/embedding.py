@@ -33,7 +33,7 @@ _LEAST_STRETCH = 0.2
 #: From about this many cells, one draw ranks the distances as eight do, at a Spearman of 0.999.
 _STEADY_SIZE = 128
 #: Cells times samples times draws that cost next to nothing.
-_NOISE_BUDGET = 4_000_000
+_NOISE_BUDGET = 8_000_000
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from .coarse import Coarse
     from .group_noise import GroupColumns
 
-#: The most columns of an embedding, and the most entries until it is down to a quarter of those.
-MAX_WIDTH, _MAX_ENTRIES = 32_768, 2**24
+#: The most columns of an embedding. Many samples get fewer, to bound its entries, down to the least.
+MAX_WIDTH, _LEAST_WIDTH, _MAX_ENTRIES = 32_768, 6144, 3 * 2**22
 #: The part of the columns that the fine bands get. They have far more to choose from.
 _FINE_SHARE = 0.75
 #: Every column keeps this part of the mean chance, for samples that are projected later.
@@ -145,7 +145,7 @@ def _n_groups(n_cells: int) -> int:
 
 def embedding_width(n_samples: int) -> int:
     """Return the most columns that the default embedding has: fewer for thousands of samples."""
-    return int(np.clip(_MAX_ENTRIES // n_samples, MAX_WIDTH // 4, MAX_WIDTH))
+    return int(np.clip(_MAX_ENTRIES // n_samples, _LEAST_WIDTH, MAX_WIDTH))
 
 
 def _every_column(scales: Scales, n_cells: int) -> Columns:

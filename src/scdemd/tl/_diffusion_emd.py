@@ -44,7 +44,7 @@ def _check_size(samples: _inputs.Samples, options: _diffusion.Options, n_bands: 
         _inputs.check_all_pairs(n_samples, "Use `pairwise=False` and scdemd.get.nearest_samples.")
     width = n_cells * n_bands if exact else min(n_cells * n_bands, _diffusion.embedding_width(n_samples))
     _inputs.require_memory(
-        4 * width * (n_samples * (1 + debias) + 40),
+        4 * (width * (n_samples * (1 + debias) + 40) + n_samples * sum(_diffusion.PROBES.values())),
         f"The {'exact ' * exact}embedding of {n_samples:,} samples on {n_cells:,} cells",
         "Use `exact=False`." if exact else "Compare fewer samples at a time.",
     )
@@ -159,6 +159,14 @@ def diffusion_emd(
         later steps need. Read them with :mod:`scdemd.get`.
     `obsp[key_added + "_connectivities"]`
         The graph.
+
+    Examples
+    --------
+    >>> import scdemd
+    >>> adata = scdemd.datasets.simulated_cohort(2000, 10)
+    >>> scdemd.tl.diffusion_emd(adata, "sample")
+    >>> scdemd.get.distances(adata).shape
+    (10, 10)
     """
     _store.check_target(adata, key_added, "diffusion_emd", copy=copy)
     graph_options = _GraphOptions(use_rep, n_pcs, n_neighbors, neighbors_key, kernel, mask_var)
