@@ -27,6 +27,8 @@ _LEAST_STAY, _PART_OF_CROSSING = 256, 1 / 8
 #: An island starts to count, and counts in full, when this part of its mass would have to change hands for
 #: all samples to hold the same. Ordinary cell types reach 0.1 to 0.4, and one patient's tumour nearly 1.
 _PRIVATE = 0.5, 0.7
+#: Likewise for the part of all mass that lies on private islands. Less is the frayed edge of a manifold.
+_MASS = 0.03, 0.06
 #: Each island takes two columns of the embedding. Only the heaviest are kept.
 _MOST_ISLANDS = 512
 #: Gaps count up to this many times an island's size, so that a clump of wild cells cannot outweigh the rest.
@@ -100,6 +102,7 @@ def private_islands(
     total, weights = mass.sum(axis=0), measures.sum(axis=0)
     privacy = _privacy(mass, np.bincount(of_rows, weights > 0))
     counts = np.interp(stay / least_stay, (1, 2), (0, 1)) * np.interp(privacy, _PRIVATE, (0, 1))
+    counts *= np.interp(counts @ total / total.sum(), _MASS, (0, 1))
     kept = np.argsort(-counts * total, kind="stable")[: min(np.count_nonzero(counts), _MOST_ISLANDS)]
     if not len(kept):
         return None
