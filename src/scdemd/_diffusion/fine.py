@@ -72,7 +72,7 @@ def _diffuse(shared: tuple[Diffusion, Model], batch: _Batch) -> Fine:
             keep(level - 1, band)
         if level == scales.fine and model.coarse is None:
             keep(level, band.remainder())
-        elif level == scales.fine and not batch.draw:
+        elif level == scales.fine and model.coarse is not None and not batch.draw:
             out.groups[:] = band.mass_after(model.coarse.groups)
     return out
 

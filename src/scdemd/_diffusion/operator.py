@@ -184,7 +184,9 @@ class Diffusion:
         def fill(part: slice) -> None:
             start, layout = self._start(measures[part])
             terms = zip(weights, blocks.polynomials(self.walk, start), strict=False)
-            out[part] = sum(weight[:, None] * layout.densities(term, rows) for weight, term in terms).T
+            out[part] = np.transpose(
+                sum(weight[:, None] * layout.densities(term, rows) for weight, term in terms)
+            )
 
         parts = ranges(len(out), self.batch_size)
         list(thread_iter(fill, parts, progress="diffusion", max_threads=self.max_threads))

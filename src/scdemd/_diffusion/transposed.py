@@ -127,7 +127,8 @@ def _regions(
     cuts = np.unique(np.searchsorted(groups, np.linspace(0, len(degree), operator.batch_size + 1)))
     masses = sparse.csr_array((degree.astype(float), np.arange(len(degree)), groups[cuts]))
     [band] = islice(operator.bands(masses), model.scales.fine - 1, model.scales.fine)
-    probe_rows, regions = operator.walk.position[model.probe_cells], []
+    probe_rows = operator.walk.position[model.probe_cells]
+    regions: list[_Region] = []
     for (first, last), mass in zip(pairwise(cuts), np.abs(band.mass_after(groups)), strict=True):
         is_near, rising = np.empty(len(mass), bool), np.argsort(mass / np.diff(groups))
         is_near[rising] = np.cumsum(mass[rising]) > _LOST * mass.sum()
@@ -206,7 +207,7 @@ def from_columns(
     per_power = np.linalg.lstsq(powers[cells], np.vstack(own_norms))[0]
     for fine, rows, own in (
         (signal, measures, uncancelled[:n]),
-        (noise, draws and draws[0], uncancelled[n + 1 :]),
+        (noise, draws[0] if draws else measures[:0], uncancelled[n + 1 :]),
     ):
         if len(own):
             order = np.argsort(places[: len(own)])

@@ -184,9 +184,9 @@ def scan(
                         scores, (slot * _TILE + row) * STRIDE, min(radius[query], squared[query, k - 1])
                     )
                     while mask:
-                        column = np.int64(trailing_zeros(mask))
+                        place = np.int64(trailing_zeros(mask))
                         mask &= mask - np.uint64(1)
-                        score, other = scores[slot, row, column], members[(start + slot) * STRIDE + column]
+                        score, other = scores[slot, row, place], members[(start + slot) * STRIDE + place]
                         _insert(squared, found, query * width, (query + 1) * width, score, other)
                 radius[query] = squared[query, k - 1]
 
