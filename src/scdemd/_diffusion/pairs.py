@@ -67,7 +67,7 @@ def l1(a: np.ndarray, b: np.ndarray, start: int = 0, stop: int | None = None) ->
     return out[: len(a), : len(b)]
 
 
-def _without_noise(plain: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def without_noise(plain: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Return about `sqrt(max(plain^2 - noise^2, 0))`, without its infinite slope, which amplifies chance."""
     left = plain**2 - _EXCESS * noise**2
     return np.sqrt((left + np.hypot(left, _ROUNDING * plain**2)) / (1 + np.hypot(1, _ROUNDING)))
@@ -77,7 +77,7 @@ def _by_band(a: np.ndarray, b: np.ndarray, bands: np.ndarray) -> np.ndarray:
     return np.array([l1(a, b, *bands[at : at + 2]) for at in range(len(bands) - 1)])
 
 
-def _shrunk(corrected: np.ndarray, noise: np.ndarray, typical: TypicalPair) -> np.ndarray:
+def shrunk(corrected: np.ndarray, noise: np.ndarray, typical: TypicalPair) -> np.ndarray:
     """Pull distances toward the typical one, as far as they are noisier than it.
 
     What is left of a small sample after its noise is mostly chance, and often near zero, which would make
@@ -103,7 +103,7 @@ def typical_pair(embedding: Embedding, measures: sparse.csr_array, bands: np.nda
         lambda rows: _by_band(rows, rows, bands)[:, first, second],
         [embedding.signal[large], embedding.noise[large]],
     )
-    return TypicalPair(np.median(_without_noise(plain, noise), axis=1), np.median(noise, axis=1))
+    return TypicalPair(np.median(without_noise(plain, noise), axis=1), np.median(noise, axis=1))
 
 
 def distances(a: Embedding, b: Embedding, bands: np.ndarray, factors: np.ndarray | None = None) -> np.ndarray:
@@ -127,9 +127,9 @@ def distances(a: Embedding, b: Embedding, bands: np.ndarray, factors: np.ndarray
         else:
             plain, noise = _by_band(a.signal[i], b.signal[j], bands), _by_band(a.noise[i], b.noise[j], bands)
             noise *= 1 if factors is None else factors[i, j]
-            corrected = _without_noise(plain, noise)
+            corrected = without_noise(plain, noise)
             if b.typical is not None:
-                corrected = np.minimum(_shrunk(corrected, noise, b.typical), plain)
+                corrected = np.minimum(shrunk(corrected, noise, b.typical), plain)
             out[i, j] = corrected.sum(axis=0)
         if a is b:
             out[j, i] = out[i, j].T

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._diffusion.pairs import TypicalPair, _shrunk, _without_noise
+from .._diffusion.pairs import TypicalPair, shrunk, without_noise
 from .._parallel import thread_iter
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ def corrected(plain: np.ndarray, noise: np.ndarray, pairs: np.ndarray, sizes: np
     """Return the distances of all `pairs` without their noise, by the rule of Diffusion EMD."""
     floor = np.sqrt(noise[pairs].mean(axis=1))
     left, large = (
-        _without_noise(plain, floor),
+        without_noise(plain, floor),
         (sizes >= np.sort(sizes)[(len(sizes) - 1) // 2])[pairs].all(axis=1),
     )
     typical = TypicalPair(np.median(left[large], keepdims=True), np.median(floor[large], keepdims=True))
-    return np.minimum(_shrunk(left, floor, typical).ravel(), plain)
+    return np.minimum(shrunk(left, floor, typical).ravel(), plain)
