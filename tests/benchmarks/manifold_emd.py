@@ -73,9 +73,9 @@ def stability():
 
 
 def loop(adata, manifold="diffusion"):
-    """Compare with POT on the cells, with the same ground cost. Its time is scaled up from 10 pairs."""
+    """Compare with POT on the cells, with the same ground cost. Its time is scaled up from 20 pairs."""
     n = adata.obs["sample"].nunique()
-    pairs, power = some_pairs(n, 10), 1 if manifold == "euclidean" else 2
+    pairs, power = some_pairs(n, 20), 1 if manifold == "euclidean" else 2
     ours(scdemd.datasets.simulated_cohort(3000, 3), some_pairs(3, 3), n_landmarks=50)
     seconds = timed(ours, adata, pairs, manifold=manifold)[0]
     alone, found = timed(ours, adata, pairs, manifold=manifold, debias=False)

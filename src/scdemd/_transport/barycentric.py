@@ -19,13 +19,15 @@ if TYPE_CHECKING:
 
 #: A cell that sends less than this share of its mass has no barycentre, and stays.
 _NONE = 1e-6
+#: One plan needs no steady lengths, and the gaps between cell types are what keeps it from mixing them.
+_FLOOR = 0.02
 
 
 def adapt_barycentrically(
     x: np.ndarray, batches: sparse.csr_array, reference: int, options: AdaptOptions, rng: np.random.Generator
 ) -> Adaptation:
     """Send the cells of each batch to `diag(gamma 1)^-1 gamma Y`, where `Y` are the reference's."""
-    manifold, solver = options.manifold, options.solver
+    manifold, solver = replace(options.manifold, floor=_FLOOR), options.solver
     # Only the plan matters here, and the costs within a batch must start at 0, so scatter is left out.
     space = replace(learn_space(x, manifold, rng), is_input=False)
     bins = bin_cells(space, batches, batches.shape[0] - 1, options.n_landmarks, rng)

@@ -25,9 +25,9 @@ _MIN_LANDMARKS = 300
 #: The entries of all cost matrices together that count as a small job: some seconds of solving.
 _BUDGET = 100_000_000
 #: Cells of a sample at which the distance to its neighbours is measured.
-_PROBES = 256
+_PROBES = 1024
 #: The power of the part that is added. In few dimensions, flows between neighbouring bins pay it already.
-_UNPAID = 1.6
+_UNPAID = 1.15
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Manifold:
     n_neighbors: int = 15
     n_comps: int | None = None
     diffusion_time: float | None = None
+    #: The factor on the floor of the walk's rates. A lower one stresses gaps, whose lengths are unsteady.
+    floor: float = 1.0
 
     @property
     def power(self) -> int:
@@ -55,7 +57,7 @@ class Manifold:
         if self.name == "geodesic":
             return _isomap(graph, self.n_comps or _N_COMPS)
         if self.name == "diffusion":
-            return _diffusion_map(graph, self.n_comps, self.diffusion_time)
+            return _diffusion_map(graph, self.n_comps, self.diffusion_time, self.floor)
         n_comps = self.n_comps or _intrinsic_dimension(graph)
         if self.name == "laplacian":
             return _spectrum(graph, n_comps, anisotropy=0)[1]
@@ -90,7 +92,7 @@ def _least_rate(rates: np.ndarray) -> float:
     return rates[low - 1] * low ** -max(_OVERSHOOT * min(growth, 2) ** 2, _LEAST_GROWTH)
 
 
-def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None) -> np.ndarray:
+def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None, floor: float) -> np.ndarray:
     """Return the map at one time, or else the one whose squared distances are summed over all times."""
     n_bridges = graph.components.max()  # each takes up an eigenvector
     n_comps = n_comps or _N_EIGENVECTORS + min(n_bridges, _N_COMPS)
@@ -102,7 +104,7 @@ def _diffusion_map(graph: Graph, n_comps: int | None, time: float | None) -> np.
     if time:
         return vectors * sizes**time
     # The time to cross a gap hangs on a few edges, which one cell or another seed changes many times over.
-    least = _least_rate(1 - values[min(n_bridges, len(values) - 1) : n_rates])
+    least = floor * _least_rate(1 - values[min(n_bridges, len(values) - 1) : n_rates])
     return vectors * sizes / np.sqrt(np.maximum(1 - sizes, least) * (1 + sizes))
 
 
