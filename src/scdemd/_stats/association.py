@@ -73,12 +73,17 @@ def shares_pvalues(
     are biased by cell counts, so they are adjusted for any `noise` that goes with the variable.
     """
     scales, counts = [test.pool(values) for values in by_scale], test.pool_counts(counts)
-    fit = Regression.by_counts(test.units, counts)
+    is_signed = test.units.basis.shape[1] == 1
+    fit = (
+        Regression.as_needed(test.units, scales[-1], counts)
+        if is_signed
+        else Regression.by_counts(test.units, counts)
+    )
     products = [residuals @ residuals.T for residuals in map(fit.residuals, scales)]
     broad = over_scales(test.run(BroadStatistic.of(fit, products)))
     given = test.units if noise is None else test.units.given(test.pool(noise))
     is_free = given.basis.shape[1] and given.df_residual > 0
-    far = _of_distances(inner, Regression.by_counts(given, counts), test) if is_free else np.zeros(len(broad))
+    far = _of_distances(inner, Regression(given, fit.weights), test) if is_free else np.zeros(len(broad))
     local = [_local(Regression.by_scatter(test.units, values, counts), values, test) for values in scales]
     pvals = np.array([every_pvalue(own) for own in (broad, far, np.max(local, axis=0))])
     shares = np.array([1 - _DISTANCES - _LOCAL, _DISTANCES, _LOCAL])

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 _NULL_CELLS = 4096
 #: One in so many of those tells the stable cells' slope, which is sought anew in every permutation.
 _STABLE_STRIDE = 8
+#: A large type's cells pass or fail together, so by their number they would vouch for each other. Only this
+#: share of the cells counts as discoveries, and so q <= 0.1 needs p <= 0.01.
+_MOST_CREDIT = 0.1
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Neighborhoods:
         """Test every cell's change against that of the stable cells."""
         fit, stable = self.fit, reference.slopes(self.fit.direction[None]).item()
         t = (self.products - stable * self.means) * np.sqrt(fit.precisions(self.products**2, self.squares))
-        qval = test.qvalues(t, lambda bases: t_statistics(self.some, reference, bases))
+        qval = test.qvalues(t, lambda bases: t_statistics(self.some, reference, bases), _MOST_CREDIT)
         log2fc = log2_fold_changes(fit, self.products, self.means, stable)
         return Drivers(t / np.sqrt(t**2 + fit.df_residual), qval, log2fc)
 

@@ -86,10 +86,13 @@ class PermutationTest:
         """The smallest p-value within reach: the share of permutations that change nothing."""
         return float(pvalues(self.run(lambda bases: np.square(bases @ self.units.basis).sum(axis=(1, 2)))))
 
-    def qvalues(self, observed: np.ndarray, null: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def qvalues(
+        self, observed: np.ndarray, null: Callable[[np.ndarray], np.ndarray], most_credit: float = 1
+    ) -> np.ndarray:
         """Return the false discovery rate among the t-statistics at least as large as each `observed`.
 
-        `null` gives the t-statistics of a fair subset of the columns, for a stack of bases.
+        `null` gives the t-statistics of a fair subset of the columns, for a stack of bases. Calls beyond
+        the share `most_credit` of all columns do not lower the bar for further ones.
         """
 
         def bins(t: np.ndarray) -> np.ndarray:
@@ -104,7 +107,7 @@ class PermutationTest:
             return np.cumsum(counts[::-1])[::-1] / max(counts.sum(), 1)
 
         *_, n = counts = self.run(count)[1:].sum(axis=0)
-        seen = reaching(np.bincount(own := bins(observed)))
+        seen = reaching(np.bincount(own := bins(observed))).clip(max=most_credit)
         # As in a p-value, the observed order counts as one of the permutations.
         rates = (n * reaching(counts[:-1])[: len(seen)] / seen + 1) / (n + 1)
         return np.minimum.accumulate(rates).clip(self.least_pval, 1)[own]
