@@ -24,10 +24,10 @@ def refuse(*args, **options):
     raise PermissionError
 tempfile.TemporaryFile = refuse
 import scdemd
-from scdemd._parallel import kernel
+from scdemd._parallel import compiled
 from colorsys import rgb_to_yiq
-compiled = kernel(rgb_to_yiq)
-print(round(compiled(1.0, 1.0, 1.0)[0]), compiled.stats.cache_path)
+loop = compiled(rgb_to_yiq)
+print(round(loop(1.0, 1.0, 1.0)[0]), loop.stats.cache_path)
 """
     assert printed(script) == ["1", "None"]
 

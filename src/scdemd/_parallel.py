@@ -33,7 +33,7 @@ _MOST_LOSSES = 3
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """Compile a hot loop. Where numba finds no folder to keep the machine code in, each process compiles."""
     jit = partial(numba.njit, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from common import authors_distances, main, measured, pairs, real, scanpy_graph, spearman, timed
+from common import authors_distances, coordinates, main, measured, pairs, real, scanpy_graph, spearman, timed
 
 import scdemd
 from scdemd import get, pl, tl
@@ -154,51 +154,46 @@ def nearest():
     }
 
 
-def permutations():
-    """999 permutations of 1,000 samples, whose cell counts need no matching."""
-    adata = tl.diffusion_emd(simulated_cohort(50_000, 1000, size_spread=0, rng=7), "sample", copy=True)
-    tl.sample_association(adata, "age")
-    yield {"seconds": timed(tl.sample_association, adata, "condition", covariates="age")[0]}
-
-
 def calls():
-    """Every other public call, in seconds. Plots are drawn too."""
+    """Every other public call, in seconds, and then on the table of samples. Plots are drawn too."""
 
-    def drawn(plot, *args, **options):
-        np.ravel(plot(*args, show=False, **options))[0].figure.canvas.draw()
+    def drawn(plot, *args):
+        np.ravel(plot(*args, show=False))[0].figure.canvas.draw()
         plt.close("all")
 
     def each(adata):
         new = adata.obs["sample"].cat.codes.to_numpy() % 8 == 0
         query, reference = adata[new].copy(), adata[~new].copy()
         tl.diffusion_emd(reference, "sample")
-        groups = list(adata.obs["condition"].unique()[:2])
+        options = {"groups": adata.obs["condition"].iloc[0]}
+        if "cell_type" not in adata.obs:
+            adata.obs["cell_type"] = coordinates(adata).argmax(axis=1)
         steps = {
-            "diffusion_emd": lambda: tl.diffusion_emd(adata, "sample"),
-            "sample_association": lambda: tl.sample_association(adata, "condition"),
-            "driver_cells": lambda: tl.driver_cells(adata, "condition", groups=groups),
-            "project_samples": lambda: tl.project_samples(
-                query, reference, "sample", use_rep="X_pca" if "X_pca" in adata.obsm else None
-            ),
-            "slowest get": lambda: [
-                timed(f, adata)[0]
-                for f in (get.distances, get.embedding, get.nearest_samples, get.samples, get.association)
-            ],
-            "slowest pl": lambda: [
-                timed(drawn, f, adata)[0]
-                for f in (pl.samples, pl.distances, pl.sample_qc, pl.association, pl.drivers)
-            ],
+            tl.diffusion_emd: (["sample"], {}),
+            tl.sample_association: (["condition"], {}),
+            tl.driver_cells: (["condition"], options),
+            tl.cell_type_association: (["condition", "cell_type"], options),
+            tl.driver_genes: (["condition"], {"cell_type_key": "cell_type", **options}),
+            tl.predict_samples: (["condition"], {}),
+            tl.sample_clusters: ([], {}),
         }
-        times = {name: timed(step) for name, step in steps.items()}
-        matched = bool(get.association(adata)["cells_used"].iloc[0] < 1)
-        return {name: max(parts or [seconds]) for name, (seconds, parts) in times.items()} | {
-            "matched": matched
-        }
+        row = {tool.__name__: timed(tool, adata, *args, **more)[0] for tool, (args, more) in steps.items()}
+        row["project_samples"] = timed(tl.project_samples, query, reference, "sample", use_rep="X_pca")[0]
+        readers = get.distances, get.embedding, get.nearest_samples, get.samples, get.driver_genes
+        plots = pl.samples, pl.distances, pl.sample_qc, pl.association, pl.drivers, pl.cell_type_association
+        row["slowest get"] = max(timed(read, adata)[0] for read in readers)
+        row["slowest pl"] = max(
+            timed(drawn, plot, adata)[0] for plot in (*plots, pl.driver_genes, pl.predictions)
+        )
+        table = get.samples(adata)
+        for tool in (tl.sample_association, tl.predict_samples, tl.sample_clusters):
+            row[f"{tool.__name__}, table"] = timed(tool, table, *steps[tool][0])[0]
+        return row
 
-    each(simulated_cohort(12_000))
-    for name in ("sadefeldman_melanoma", "kidney_glomeruli", "hipc_tcell"):
+    each(simulated_cohort(20_000))
+    for name in ("sadefeldman_melanoma", "kidney_glomeruli"):
         yield {"input": name, **each(real(name))}
-    for size in ((100_000, 1000), (200_000, 100), (1_000_000, 200)):
+    for size in ((100_000, 1000), (1_000_000, 200)):
         yield {"input": size, **each(simulated_cohort(*size, rng=7))}
 
 
@@ -227,4 +222,4 @@ def at_scale():
 
 
 if __name__ == "__main__":
-    main(first_use, releases, peers, scaling, threads, nearest, permutations, calls, at_scale)
+    main(first_use, releases, peers, scaling, threads, nearest, calls, at_scale)

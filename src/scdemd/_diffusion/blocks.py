@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .._graph.simd import aligned_empty, broadcast
-from .._parallel import kernel, over_rows
+from .._parallel import compiled, over_rows
 from .packing import FLOOR, join, pack, split, unpack
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def _update_row(
     return types.void(data, indices, types.intp, types.intp, types.intp, blocks, factors), build
 
 
-@kernel
+@compiled
 def _update_rows(
     start: int,
     stop: int,
@@ -154,7 +154,7 @@ def polynomials(walk: Walk, x: np.ndarray) -> Iterator[np.ndarray]:
         _combine(walk, (older, newer, older, newer), (2 * (1 - slope), -1, 0, 2 * slope))
 
 
-@kernel
+@compiled
 def fill(
     out: np.ndarray, unit: float, degree: np.ndarray, measures: tuple[np.ndarray, ...], offset: np.ndarray
 ) -> None:
@@ -174,7 +174,7 @@ def fill(
             )
 
 
-@kernel
+@compiled
 def mix(
     start: int,
     stop: int,
@@ -196,7 +196,7 @@ def mix(
             out[row, at] = join(out, total[at], total[WORDS + at])
 
 
-@kernel
+@compiled
 def read(block: np.ndarray, unit: float, rows: np.ndarray, out: np.ndarray) -> None:
     """Write the densities of the first lanes in `rows`. A row of -1 has none."""
     for at, row in enumerate(rows):
@@ -207,7 +207,7 @@ def read(block: np.ndarray, unit: float, rows: np.ndarray, out: np.ndarray) -> N
             own[WORDS + lane] = split(words[lane])[1] * scale
 
 
-@kernel
+@compiled
 def pool(block: np.ndarray, unit: float, degree: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return the mass, as lanes by groups."""
     out = np.zeros((len(groups) - 1, 2 * WORDS), degree.dtype)
@@ -222,7 +222,7 @@ def pool(block: np.ndarray, unit: float, degree: np.ndarray, groups: np.ndarray)
     return out.T
 
 
-@kernel
+@compiled
 def row_norms(
     earlier: np.ndarray, later: np.ndarray, unit: float, degree: np.ndarray, skip: int
 ) -> np.ndarray:
@@ -238,7 +238,7 @@ def row_norms(
     return out
 
 
-@kernel
+@compiled
 def lane_norms(earlier: np.ndarray, later: np.ndarray, unit: float, degree: np.ndarray) -> np.ndarray:
     """Return each lane's L1 norm in a band."""
     out, total = np.zeros(2 * WORDS), np.empty(2 * WORDS, degree.dtype)
@@ -254,7 +254,7 @@ def lane_norms(earlier: np.ndarray, later: np.ndarray, unit: float, degree: np.n
     return out
 
 
-@kernel
+@compiled
 def integrate(
     earlier: np.ndarray, later: np.ndarray, unit: float, measures: tuple[np.ndarray, ...]
 ) -> tuple[np.ndarray, np.ndarray]:

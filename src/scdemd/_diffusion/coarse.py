@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import linalg, sparse
 
-from .._parallel import kernel, ranges, thread_map
+from .._parallel import compiled, ranges, thread_map
 from .group_noise import GroupColumns
 from .measures import mass_per_group
 from .walkers import Walkers, group_of_rows
@@ -96,7 +96,7 @@ class Coarse:
         return np.append(1.0, self.decay) ** float(lags)
 
 
-@kernel
+@compiled
 def _count_pairs(visits: np.ndarray, lags: int, size: int) -> np.ndarray:
     """Return how many walks are in two groups, either way round, at times that lie `lags` apart."""
     counts, weight = np.zeros((size, size)), 1 / (len(visits) - lags)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .._parallel import kernel, over_rows, ranges, thread_map
+from .._parallel import compiled, over_rows, ranges, thread_map
 from . import transposed
 from .fine import Fine, from_samples
 from .measures import canonical_order, mass_per_group, noise_draw
@@ -83,7 +83,7 @@ def _add_coarse(operator: Diffusion, model: Model, coarse: Coarse, signal: Fine,
     thread_map(fill, tasks)
 
 
-@kernel
+@compiled
 def _restore_norms(
     start: int, stop: int, rows: np.ndarray, origin: np.ndarray, norms: np.ndarray, bands: np.ndarray
 ) -> None:

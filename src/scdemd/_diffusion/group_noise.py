@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._parallel import kernel, ranges, thread_map
+from .._parallel import compiled, ranges, thread_map
 from .measures import noise_sums
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ N_DRAWS = 64
 _CHUNK = 16
 
 
-@kernel
+@compiled
 def _add_in_turns(sums: np.ndarray, sources: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
     """Add `sums[sample, sources, column % N_DRAWS] @ matrix[:, column]` to `out[sample, column]`."""
     width = matrix.shape[1]

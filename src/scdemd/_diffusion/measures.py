@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from .._parallel import kernel
+from .._parallel import compiled
 
 #: Fewer cells than this say nothing of their own noise, which is then left in.
 MIN_CELLS_FOR_NOISE = 3
@@ -23,7 +23,7 @@ def mass_per_group(measures: sparse.csr_array, group_of: np.ndarray, n_groups: i
     return pooled.toarray().astype(np.float32)
 
 
-@kernel
+@compiled
 def _add_signs(
     data: np.ndarray, indptr: np.ndarray, slots: np.ndarray, states: np.ndarray, out: np.ndarray
 ) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from .._graph import Neighbors, nearest_in
-from .._parallel import kernel, ranges, thread_iter, thread_map
+from .._parallel import compiled, ranges, thread_iter, thread_map
 
 #: Principal components, and the samples that they are fitted on: ten for each.
 _COMPONENTS, _TRAINING = 64, 640
@@ -20,7 +20,7 @@ _CANDIDATES, _PER_NEIGHBOR = 90, 5
 _SPAN = 128
 
 
-@kernel
+@compiled
 def _listed_l1(slab: np.ndarray, others: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return each row's distances to its `others`, four at a time so that its loads are shared."""
     out, last = np.empty((len(others), others.shape[1] + 3), np.float32), others.shape[1] - 1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._parallel import kernel, ranges, thread_map
+from .._parallel import compiled, ranges, thread_map
 from .measures import canonical_order
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class TypicalPair:
     noise: np.ndarray
 
 
-@kernel
+@compiled
 def _add_l1(a: np.ndarray, b: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """Add the distances over a range of columns, two rows against four so that loads are shared."""
     n, m = len(a) - 1, len(b) - 1

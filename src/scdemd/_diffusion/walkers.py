@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._parallel import kernel, over_rows, ranges, thread_map
+from .._parallel import compiled, over_rows, ranges, thread_map
 
 if TYPE_CHECKING:
     from .._graph import Hierarchy, Walk
@@ -24,7 +24,7 @@ def group_of_rows(groups: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(groups) - 1, dtype=np.int32), np.diff(groups))
 
 
-@kernel
+@compiled
 def _sum_before(start: int, stop: int, data: np.ndarray, indptr: np.ndarray, before: np.ndarray) -> None:
     """Write, for each edge, the chance of those before it in its row."""
     for row in range(start, stop):
@@ -34,7 +34,7 @@ def _sum_before(start: int, stop: int, data: np.ndarray, indptr: np.ndarray, bef
             total += data[edge]
 
 
-@kernel
+@compiled
 def _run_walks(
     before: np.ndarray,
     data: np.ndarray,

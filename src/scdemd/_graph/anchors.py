@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._parallel import kernel
+from .._parallel import compiled
 from .neighbors import nearest_in, search_clusters
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _LEAST_EDGE = 0.1
 _ON_MANIFOLD = 0.99
 
 
-@kernel
+@compiled
 def _mean_edges(x: np.ndarray, indices: np.ndarray, indptr: np.ndarray, cells: np.ndarray) -> np.ndarray:
     out = np.zeros(len(cells))
     for at, cell in enumerate(cells):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._parallel import kernel, over_rows, ranges, thread_map
+from .._parallel import compiled, over_rows, ranges, thread_map
 
 #: The part of the nodes that merge in one round. Those with the weakest links wait.
 _MERGING = 0.75
@@ -47,7 +47,7 @@ class Hierarchy:
             graph, volume, labels = _contract(graph, merged), np.bincount(merged, volume), merged[labels]
 
 
-@kernel
+@compiled
 def _best_links(
     start: int,
     stop: int,
@@ -67,7 +67,7 @@ def _best_links(
         partner[node], strength[node] = chosen, best * inverse_volume[node]
 
 
-@kernel
+@compiled
 def _join(nodes: np.ndarray, partner: np.ndarray) -> np.ndarray:
     """Label the sets that arise when each of `nodes` joins its partner."""
     root = np.arange(len(partner))
@@ -89,7 +89,7 @@ def _join(nodes: np.ndarray, partner: np.ndarray) -> np.ndarray:
     return labels
 
 
-@kernel
+@compiled
 def _merged_rows(
     members: np.ndarray,
     bounds: np.ndarray,

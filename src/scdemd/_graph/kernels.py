@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 from scipy import sparse
 
-from .._parallel import kernel, n_threads, over_rows, ranges, thread_map
+from .._parallel import compiled, n_threads, over_rows, ranges, thread_map
 from .copies import Copies
 from .neighbors import Neighbors, nearest_neighbors
 
@@ -27,7 +27,7 @@ def cell_graph(x: np.ndarray, k: int, name: str, rng: np.random.Generator) -> sp
     return decay_kernel(x, k, rng) if name == "decay" else gaussian_kernel(nearest_neighbors(x, k, rng))
 
 
-@kernel
+@compiled
 def _sort_rows(weights: np.ndarray, columns: np.ndarray) -> None:
     """Sort each row by its columns, which are distinct: an entry's place is the number of smaller ones."""
     old_weights, old_columns = weights.copy(), columns.copy()
@@ -39,7 +39,7 @@ def _sort_rows(weights: np.ndarray, columns: np.ndarray) -> None:
             weights[row, place], columns[row, place] = old_weights[row, at], column
 
 
-@kernel
+@compiled
 def _merge_rows(
     start: int,
     stop: int,
@@ -142,7 +142,7 @@ def symmetric(weights: sparse.sparray | sparse.spmatrix | np.ndarray) -> sparse.
 
 
 def compact(graph: sparse.csr_array) -> sparse.csr_array:
-    """Return a graph with the types that the kernels are compiled for."""
+    """Return a graph with the types that the loops are compiled for."""
     graph = graph.astype(np.float32, copy=False)
     graph.indices, graph.indptr = sparse.safely_cast_index_arrays(graph, np.int32)
     return graph

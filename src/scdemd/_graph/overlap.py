@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .._parallel import kernel, over_rows
+from .._parallel import compiled, over_rows
 
 #: A component that holds less than this part of what a sample's main one does holds only stray cells.
 _STRAY = 0.1
 
 
-@kernel
+@compiled
 def _foreign_shares(
     start: int,
     stop: int,

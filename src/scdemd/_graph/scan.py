@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from .._parallel import kernel
+from .._parallel import compiled
 from .simd import broadcast
 
 #: Points are scored this many at a time, as one panel. Clusters and results are padded to a multiple of it.
@@ -93,7 +93,7 @@ def _insert(typing: Any, squared: Any, found: Any, start: Any, stop: Any, score:
     return types.void(squared, found, types.intp, types.intp, types.float32, types.int32), build
 
 
-@kernel
+@compiled
 def pack(
     first: int,
     last: int,
@@ -119,7 +119,7 @@ def pack(
             panel[d, column], panel[d + 1, column] = norm, 1
 
 
-@kernel
+@compiled
 def scan(
     queries: np.ndarray,
     visits: np.ndarray,
@@ -191,7 +191,7 @@ def scan(
                 radius[query] = squared[query, k - 1]
 
 
-@kernel
+@compiled
 def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, haste: float) -> np.ndarray:
     """Turn `scores[cluster, query] = q . centre - |centre|^2 / 2` into the squared radius needed to enter.
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from .._parallel import kernel, over_rows
+from .._parallel import compiled, over_rows
 
 #: A few Lanczos steps pay only on so many cells, and if the certain bound is below this.
 _LANCZOS_FROM, _LOOSE = 10_000, -0.3
@@ -60,7 +60,7 @@ class Walk:
         return max(self.lowest, _rounded_down(1 - _LANCZOS_MARGIN - largest))
 
 
-@kernel
+@compiled
 def _fill_rows(
     start: int,
     stop: int,
@@ -116,7 +116,7 @@ def random_walk(
     return Walk(matrix, degree, position, _lowest_eigenvalue(matrix))
 
 
-@kernel
+@compiled
 def _far_cell(indptr: np.ndarray, indices: np.ndarray, source: int) -> tuple[int, int]:
     """Return the cell that a breadth-first sweep reaches last but for outliers, and its hops."""
     seen = np.zeros(len(indptr), np.bool_)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._graph import nearest_neighbors
-from .._parallel import kernel
+from .._parallel import compiled
 
 _NEIGHBORS = 10
 _EPOCHS = 250
@@ -22,7 +22,7 @@ _LONGEST_STEP = 4.0
 _SIGNALS, _STEPS = 16, 8
 
 
-@kernel
+@compiled
 def _relax(points: np.ndarray, neighbors: np.ndarray, draws: np.ndarray, rate: float) -> None:
     """Run one epoch of stochastic gradient descent."""
     n, k = neighbors.shape

@@ -63,7 +63,7 @@ def usable_counts(counts: np.ndarray, test: PermutationTest) -> np.ndarray | Non
     if not _is_common(pooled):
         return None
     fit, is_high = Regression.by_counts(test.units, pooled), test.units.basis[pooled > 0, 0] > 0
-    fewest = min(np.count_nonzero(test.units.basis[:, 0] * sign > 0) for sign in (1, -1))
+    fewest = min(int(np.sum(test.units.basis[:, 0] * sign > 0)) for sign in (1, -1))
     is_balanced = min(is_high.sum(), (~is_high).sum()) >= min(_MIN_UNITS, fewest)
     return pooled if is_balanced and fit.df_residual > 0 and fit.direction.any() else None
 

@@ -41,9 +41,9 @@ def orthonormal(stack: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
 
     A single row keeps its sign, and one that adds nothing becomes zero.
     """
-    rows = without(stack.reshape(-1, stack.shape[-1]).T, nuisance).T.reshape(stack.shape)
+    rows = without(stack.reshape(-1, len(nuisance)).T, nuisance).T.reshape(stack.shape)
     inner = rows @ rows.mT
-    values, vectors = np.linalg.eigh(inner) if rows.shape[1] > 1 else (inner[:, 0], np.ones_like(inner))
+    values, vectors = np.linalg.eigh(inner) if len(rows[0]) > 1 else (inner[:, 0], np.ones_like(inner))
     return (vectors * np.where(values > RANK_TOLERANCE, values, np.inf)[:, None] ** -0.5).mT @ rows
 
 

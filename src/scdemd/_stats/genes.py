@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .._parallel import kernel, thread_map
+from .._parallel import compiled, thread_map
 from .cell_types import MIN_CELLS, usable_counts
 from .regression import Columns, Regression
 
@@ -24,7 +24,7 @@ _WEIGHTING_GENES = 512
 _NULL_GENES = 16384
 
 
-@kernel
+@compiled
 def _add_rows(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, groups: np.ndarray, sums: np.ndarray
 ) -> None:

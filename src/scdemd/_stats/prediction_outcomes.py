@@ -14,7 +14,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from .._parallel import kernel
+from .._parallel import compiled
 from .survival import martingale_residuals
 
 #: Calibration rescales a score and never reverses it: a model that seems worse than chance is only noise.
@@ -171,7 +171,7 @@ class Quantity(Outcome):
         return min(low, score), max(high, score)
 
 
-@kernel
+@compiled
 def _concordant(times: np.ndarray, events: np.ndarray, risks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Count, by column, the pairs that are ranked as they fail, and all whose order is known (Harrell)."""
     right, pairs = np.zeros(times.shape[1]), np.zeros(times.shape[1])

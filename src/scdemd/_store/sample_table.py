@@ -150,7 +150,7 @@ def _read_table(adata: AnnData, key: str) -> SampleTable:
         twice = _inputs.quoted(adata.obs_names[adata.obs_names.duplicated()].unique())
         raise ValueError(f"Several samples are named {twice}. Run obs_names_make_unique().")
     ids = np.asarray(adata.obs_names, object)
-    reference_ids = record and record.get("reference_samples")
+    reference_ids = record.get("reference_samples") if record else None
     if record is None and "reference_obs" in adata.uns.get("mds", {}):
         reference_ids = np.asarray(adata.uns["mds"]["reference_obs"].index, object)
     labels = _inputs.Labels(ids, np.arange(len(ids), dtype=np.int32))

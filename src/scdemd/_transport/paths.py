@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._parallel import kernel, ranges, thread_map
+from .._parallel import compiled, ranges, thread_map
 
 #: Targets relaxed together: a few vector registers of float32.
 _LANES = 64
 
 
-@kernel
+@compiled
 def _relax(
     indptr: np.ndarray, indices: np.ndarray, lengths: np.ndarray, order: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
@@ -34,7 +34,7 @@ def _relax(
     return paths[:, : len(targets)]
 
 
-@kernel
+@compiled
 def _adjacency(edges: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the undirected graph in CSR form, with the number of an edge as each entry's value."""
     numbers = np.zeros((n, n), np.int32)
@@ -55,7 +55,7 @@ def _adjacency(edges: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray, np.nd
     return indptr, indices[:filled], data[:filled]
 
 
-@kernel
+@compiled
 def _breadth_first(indptr: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the points in breadth-first order, and the component of each."""
     order, components = np.empty(len(indptr) - 1, np.int32), np.full(len(indptr) - 1, -1, np.int32)

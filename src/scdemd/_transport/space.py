@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._graph import kmeans, nearest_in
-from .._parallel import kernel, over_rows
+from .._parallel import compiled, over_rows
 from .graphs import pooled_graph
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Space:
     is_input: bool = False
 
 
-@kernel
+@compiled
 def _interpolate(
     start: int,
     stop: int,
