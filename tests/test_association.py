@@ -310,6 +310,9 @@ def test_donors_are_found_by_their_name(embedded, name):
         pd.testing.assert_series_equal(table(embedded, "condition", covariates=name).iloc[0], row)
     with pytest.warns(UserWarning, match="donor_key"):
         assert table(embedded, name).iloc[0]["permuted"] == "samples"
+    embedded.obs["arm"] = embedded.obs[name] < "d"
+    with pytest.raises(ValueError, match=f"donor_key='{name}'"):
+        table(embedded, "arm", covariates=name)
     embedded.obs["animal"] = per_sample(embedded, list("abcabcdefdef"))
     with pytest.raises(ValueError, match=r"group the samples differently.*donor_key"):
         table(embedded, "condition")

@@ -189,6 +189,13 @@ def read_variable(
         )
         donor_key, donors = read_donors(samples, None)
     if donor_key in adjust_for:
+        if all(
+            pd.Series(factor.values).groupby(donors).nunique().max() <= 1 for factor in (term, *moderator)
+        ):
+            raise ValueError(
+                f"{donor_key!r} names the donors, which determine {name!r}, so as a covariate it leaves "
+                f"nothing to test. Pass it as `donor_key={donor_key!r}` alone."
+            )
         warn(f"{donor_key!r} names the donors, and `donor_key` allows for them. It is no covariate as well.")
         adjust_for.remove(str(donor_key))
     others = [read_term(samples.column(other)) for other in adjust_for]

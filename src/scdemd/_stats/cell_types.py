@@ -158,19 +158,15 @@ def _states(
 
 
 def distance_shares(
-    by_scale: Sequence[np.ndarray],
-    probe_types: Sequence[np.ndarray],
-    test: PermutationTest,
-    counts: np.ndarray,
-    n_types: int,
+    by_type: Sequence[Sequence[np.ndarray]], counts: np.ndarray, totals: np.ndarray, test: PermutationTest
 ) -> np.ndarray:
-    """Return each type's share of the L1 distance between the groups' shares, less what noise would give."""
-    total, fit = np.zeros(n_types + 1), Regression.by_counts(test.units, test.pool_counts(counts))
-    for values, types in zip(by_scale, probe_types, strict=True):
-        columns = Columns.of(fit, values)
-        products = fit.direction @ columns.residuals
-        # The mean size of a Gaussian is sqrt(2 / pi) of its deviation.
-        noise = np.sqrt(2 / np.pi * (columns.squares - products**2).clip(0) / fit.df_residual)
-        plain, chance = (np.bincount(types + 1, part, n_types + 1) for part in (np.abs(products), noise))
-        total += np.sqrt((plain**2 - chance**2).clip(0)) / len(types)
-    return total[1:] / max(total.sum(), 1e-300)
+    """Return each type's share of the groups' difference in diffused mass, less what chance would give."""
+    fit, sizes = Regression.by_counts(test.units, test.pool_counts(totals)), np.zeros(len(by_type))
+    for kind, scales in enumerate(by_type):
+        if (shares := np.hstack(scales)).size:
+            columns = Columns.of(fit, test.pool(shares * (counts[:, kind] / totals)[:, None]))
+            explained = np.square(fit.direction @ columns.residuals)
+            sizes[kind] = np.sqrt(
+                max(np.mean(explained - (columns.squares - explained) / fit.df_residual), 0)
+            )
+    return sizes / max(sizes.sum(), 1e-300)

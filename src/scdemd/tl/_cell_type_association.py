@@ -24,14 +24,6 @@ if TYPE_CHECKING:
 _TYPE_STEPS = 128
 
 
-def _distance_shares(contrast: Contrast, types: np.ndarray, n_types: int) -> np.ndarray:
-    shares, test = contrast.cohort.shares, contrast.test
-    assert shares is not None  # the cells are the original ones
-    by_scale = [test.pool(values[contrast.rows]) for values in shares.by_scale()]
-    probe_types = [types[shares.cells[shares.steps == steps]] for steps in np.unique(shares.steps)]
-    return cell_types.distance_shares(by_scale, probe_types, test, contrast.samples.sizes, n_types)
-
-
 @shared_docs
 def cell_type_association(
     adata: AnnData,
@@ -108,10 +100,9 @@ def cell_type_association(
         )
         graph = cell_types.within_types(_store.load_graph(adata, result), types.codes)
         operator = _store.load_model(result).operator(graph)
-        state, states = cell_types.state_tests(
-            cell_types.state_shares(operator, samples.measures, types.codes, counts), counts, test
-        )
-        distance_share = _distance_shares(contrast, types.codes, len(types.names))
+        by_type = cell_types.state_shares(operator, samples.measures, types.codes, counts)
+        state, states = cell_types.state_tests(by_type, counts, test)
+        distance_share = cell_types.distance_shares(by_type, counts, samples.sizes, test)
     if not abundance.has_reference:
         warn_of_no_majority(variable)
 
