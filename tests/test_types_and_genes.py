@@ -134,15 +134,30 @@ def test_finds_the_planted_genes_in_their_type(changed):
 
 @pytest.mark.parametrize("design", ["samples", "pairs", "donors"])
 def test_gene_scores_are_t_tests_on_the_units_means(changed, design, monkeypatch):
-    monkeypatch.setattr(Regression, "as_needed", lambda made, *_: Regression(made, np.ones(len(made))))
+    monkeypatch.setattr(
+        Regression, "as_needed", lambda made, *_, always: Regression(made, np.ones(len(made)))
+    )
     sample = changed.obs["sample"]
     changed.obs["patient"] = {"samples": sample, "pairs": sample // 2, "donors": sample % 12}[design]
+    changed.X += np.random.default_rng(0).normal(size=(24, 30))[sample]
     means = changed.to_df().groupby(sample).mean()
     means = means.groupby(means.index % 12).mean() if design == "donors" else means
     table = genes(changed).set_index("gene").loc[means.columns]
     truth = (ttest_rel if design == "pairs" else ttest_ind)(means[1::2].to_numpy(), means[::2].to_numpy())
     np.testing.assert_allclose(table["score"], truth.statistic, atol=1e-3)
     np.testing.assert_allclose(table["effect"], means[1::2].mean() - means[::2].mean(), atol=1e-5)
+
+
+def test_a_genes_error_is_at_least_that_of_sampling_its_cells(changed, monkeypatch):
+    monkeypatch.setattr(
+        Regression, "as_needed", lambda made, *_, always: Regression(made, np.ones(len(made)))
+    )
+    values = changed.to_df()["gene 1"]
+    by_sample = values.groupby(changed.obs["sample"])
+    within = values - by_sample.transform("mean")
+    changed.X[:, 1] = within + 0.1 * (changed.obs["arm"] == "case")
+    error = np.sqrt(np.square(within).sum() / (len(within) - 24) * (1 / by_sample.size()).sum()) / 12
+    assert genes(changed).set_index("gene").loc["gene 1", "score"] == pytest.approx(0.1 / error, rel=1e-3)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])

@@ -41,24 +41,38 @@ def mean_over(cases, draw, n):
 
 
 def nulls():
-    """The share of null draws with p <= 0.05, or with any cell, gene or type called."""
+    """The share of null draws with p <= 0.05, or with any cell or type called."""
 
     def draw(null, rng):
         adata = embedded(null(rng), rng)
         calls = dict(association(adata)[["pval", "broad_pval", "local_pval", "spread_pval"]] <= 0.05)
         options = {"groups": "0"} if adata.obs["group"].nunique() == 16 else {}
-        if hasattr(adata.X, "nnz"):
-            planted.normalized(adata, pca=False)
         types = "cell_type" if "cell_type" in adata.obs else None
         tl.driver_cells(adata, "group", **options)
-        tl.driver_genes(adata, "group", cell_type_key=types, **options)
         calls["cells"] = adata.obs["driver_cells_qval"].min() <= 0.1
-        calls["genes"] = get.driver_genes(adata)["qval"].min() <= 0.1
         if types:
             tl.cell_type_association(adata, "group", types, **options)
             least = get.cell_type_association(adata).min()
             calls |= {name: least[f"{name}_pval_adj"] <= 0.05 for name in ("abundance", "state")}
         return calls
+
+    yield from mean_over(planted.NULLS, draw, DRAWS)
+
+
+def gene_nulls():
+    """The share of null draws with any gene called. Genes need no distances, so those are kept cheap."""
+
+    def draw(null, rng):
+        adata = null(rng)
+        if "diffusion_emd" not in adata.uns:
+            use_rep = "X_manifold_ot" if "X_manifold_ot" in adata.obsm else None
+            tl.diffusion_emd(adata, "sample", use_rep=use_rep, max_scale=1, pairwise=False)
+        if hasattr(adata.X, "nnz"):
+            planted.normalized(adata, pca=False)
+        types = "cell_type" if "cell_type" in adata.obs else None
+        groups = "0" if adata.obs["group"].nunique() == 16 else None
+        tl.driver_genes(adata, "group", cell_type_key=types, groups=groups)
+        return {"genes": get.driver_genes(adata)["qval"].min() <= 0.1}
 
     yield from mean_over(planted.NULLS, draw, DRAWS)
 
@@ -228,4 +242,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    main(nulls, designs, power, odd_sample, drivers, types_and_genes, witness, speed)
+    main(nulls, gene_nulls, designs, power, odd_sample, drivers, types_and_genes, witness, speed)

@@ -26,8 +26,14 @@ def _are_counts(values: np.ndarray) -> bool:
     return bool(len(values) and values.min() >= 0 and values.max() > 1 and not (values % 1).any())
 
 
-def mean_expression(adata: AnnData, layer: str | None, groups: np.ndarray, n_groups: int) -> np.ndarray:
-    """Return groups by genes; 0 for a group without cells. Cells of group -1 are left out."""
+def mean_expression(
+    adata: AnnData, layer: str | None, groups: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means (types by samples by genes), and the cells' variance within samples (types by genes).
+
+    `groups` holds each cell's place in `counts`, which is types by samples, or -1 to leave it out.
+    """
+    n_groups, types = counts.size, groups // counts.shape[1]
     if layer is not None:
         lookup(layer, adata.layers, "adata.layers")
     matrix, where = (
@@ -39,6 +45,7 @@ def mean_expression(adata: AnnData, layer: str | None, groups: np.ndarray, n_gro
     what = f"The means of {n_genes:,} genes in {n_groups:,} groups of cells"
     require_memory(5 * n_genes * n_groups, what, "Keep fewer genes, or merge cell types.")
     sums, every = np.zeros((n_groups, n_genes), np.float32), slice(None)
+    squares = np.zeros((len(counts), n_genes))
     # A dask array tells the format of its blocks through `_meta`.
     by_gene = getattr(getattr(matrix, "_meta", matrix), "format", None) == "csc"
     parts = ranges(n_genes, _BLOCK // n_cells + 1) if by_gene else ranges(n_cells, _BLOCK // n_genes + 1)
@@ -52,7 +59,10 @@ def mean_expression(adata: AnnData, layer: str | None, groups: np.ndarray, n_gro
                 "sc.pp.normalize_total and sc.pp.log1p (for cytometry, an arcsinh), or name a `layer`."
             )
         add_by_group(block, groups[cells], sums[:, genes])
+        add_by_group(block.astype(np.float32, copy=False) ** 2, types[cells], squares[:, genes])
     if len(bad := adata.var_names[~np.isfinite(sums).all(axis=0)]):
         raise ValueError(f"{where} has NaN or infinite values in {quoted(bad)}. Drop those, or fill them in.")
-    sums /= np.bincount(groups + 1, minlength=n_groups + 1)[1:, None].clip(1)
-    return sums
+    means = sums.reshape(*counts.shape, n_genes)
+    means /= counts[..., None].clip(1)
+    within = squares - np.einsum("ts,tsg,tsg->tg", counts.astype(np.float32), means, means)
+    return means, within.clip(0) / (counts - 1).clip(0).sum(axis=1, keepdims=True).clip(1)

@@ -12,7 +12,7 @@ from .permutations import every_pvalue, pvalues
 from .regression import Columns, Regression
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from .permutations import PermutationTest
 
@@ -84,8 +84,15 @@ def shares_pvalues(
     given = test.units if noise is None else test.units.given(test.pool(noise))
     is_free = given.basis.shape[1] and given.df_residual > 0
     far = _of_distances(inner, Regression(given, fit.weights), test) if is_free else np.zeros(len(broad))
-    local = [_local(Regression.by_scatter(test.units, values, counts), values, test) for values in scales]
-    pvals = np.array([every_pvalue(own) for own in (broad, far, np.max(local, axis=0))])
+
+    def local(weighted: Callable[[np.ndarray], Regression]) -> np.ndarray:
+        return every_pvalue(np.max([_local(weighted(values), values, test) for values in scales], axis=0))
+
+    nearby = local(lambda values: Regression.by_scatter(test.units, values, counts))
+    if noise is not None:
+        # Small samples all miss a sparse neighbourhood, so a finding must also hold by cell counts.
+        nearby = np.maximum(nearby, local(lambda _: Regression(test.units, counts)))
+    pvals = np.array([every_pvalue(broad), every_pvalue(far), nearby])
     shares = np.array([1 - _DISTANCES - _LOCAL, _DISTANCES, _LOCAL])
     found = _either(pvals, shares), _either(pvals[:2], shares[:2]), pvals[2, 0]
     return Pvalues(*(max(float(pval), test.least_pval) for pval in found))

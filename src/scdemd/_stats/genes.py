@@ -55,17 +55,34 @@ class GeneTests:
     qval: np.ndarray
 
 
-def _t_statistics(fit: Regression, columns: Columns, stack: np.ndarray) -> np.ndarray:
-    products, precisions = fit.project(stack, columns)
-    return products[:, 0] * np.sqrt(precisions)
+@dataclass(frozen=True)
+class _Genes:
+    """Some genes of one type, their variance between cells, and the units' numbers of cells."""
+
+    fit: Regression
+    columns: Columns
+    variances: np.ndarray
+    counts: np.ndarray
+
+    def t(self, stack: np.ndarray) -> np.ndarray:
+        """Return t-statistics, whose error is at least that of sampling the cells.
+
+        A gene that small samples all miss has no variance among them, which would pass for precision.
+        """
+        products, precisions = self.fit.project(stack, self.columns)
+        sampling = np.square(self.fit.bases(stack)[:, 0] * self.fit.root) @ (1 / self.counts.clip(1))
+        least = np.outer(sampling.astype(np.float32), self.variances).clip(1e-30)
+        return products[:, 0] * np.sqrt(np.minimum(precisions, 1 / least))
 
 
-def gene_tests(means: np.ndarray, counts: np.ndarray, test: PermutationTest) -> GeneTests:
-    """Test `means` (types by samples by genes) of `counts` cells (types by samples). NaN is untested."""
+def gene_tests(
+    means: np.ndarray, variances: np.ndarray, counts: np.ndarray, test: PermutationTest
+) -> GeneTests:
+    """Test `means` (types by samples by genes) of `counts` cells with these `variances`. NaN is untested."""
     effect, score, qval = np.full((3, len(means), means.shape[2]), np.nan, np.float32)
     stride = effect.size // _NULL_GENES + 1
 
-    def regress(kind: int) -> tuple[Regression, Columns] | None:
+    def regress(kind: int) -> _Genes | None:
         if (pooled := usable_counts(counts[kind], test)) is None:
             return None
         present = counts[kind] >= MIN_CELLS
@@ -79,17 +96,17 @@ def gene_tests(means: np.ndarray, counts: np.ndarray, test: PermutationTest) -> 
             return None
         values = test.pool(means[kind][:, genes], present)
         widest = np.argsort(-expressing[genes], kind="stable")[:_WEIGHTING_GENES]
-        fit = Regression.as_needed(test.units, values[:, widest], pooled)
+        # Hundreds of genes tell the scatter well, and within a type it follows the counts closely.
+        fit = Regression.as_needed(test.units, values[:, widest], pooled, always=True)
         columns = Columns.of(fit, values)
         effect[kind, genes] = fit.direction @ columns.residuals / fit.unit
-        score[kind, genes] = _t_statistics(fit, columns, test.units.basis.T[None])[0]
-        return fit, columns.every(slice(kind % stride, None, stride))
+        noise, some = variances[kind, genes].astype(np.float32), slice(kind % stride, None, stride)
+        score[kind, genes] = _Genes(fit, columns, noise, pooled).t(test.units.basis.T[None])[0]
+        return _Genes(fit, columns.every(some), noise[some], pooled)
 
     fits = [fit for fit in thread_map(regress, range(len(means))) if fit]
 
     if fits:
         tested = ~np.isnan(score)
-        qval[tested] = test.qvalues(
-            score[tested], lambda stack: np.hstack([_t_statistics(*own, stack) for own in fits])
-        )
+        qval[tested] = test.qvalues(score[tested], lambda stack: np.hstack([own.t(stack) for own in fits]))
     return GeneTests(effect, score, qval)

@@ -55,8 +55,10 @@ class Regression:
         return cls(design, fit.weights / means.clip(1e-300)[design.strata])
 
     @classmethod
-    def as_needed(cls, design: Design, values: np.ndarray, counts: np.ndarray) -> Regression:
-        """If scatter goes with the variable, weight by its trend with that and with the cell counts.
+    def as_needed(
+        cls, design: Design, values: np.ndarray, counts: np.ndarray, *, always: bool = False
+    ) -> Regression:
+        """If scatter goes with the variable, or `always`, weight by its trend with that and the cell counts.
 
         The weights of single units are too noisy, and favour typical ones too much, to estimate an effect.
         """
@@ -71,7 +73,7 @@ class Regression:
         column = Columns.of(alike, scatter[:, None])
         slope = alike.direction @ column.residuals
         t = (slope * np.sqrt(alike.precisions(slope**2, column.squares))).item()
-        return fit if 2 * stdtr(alike.df_residual, -abs(t)) <= _UNEQUAL else plain
+        return fit if always or 2 * stdtr(alike.df_residual, -abs(t)) <= _UNEQUAL else plain
 
     def _scatter(self, values: np.ndarray) -> np.ndarray:
         """Return each unit's mean absolute residual over standardised columns, relative to the median."""

@@ -97,9 +97,9 @@ def driver_genes(
         shape, group = (len(types.names), len(contrast.rows)), np.full(adata.n_obs, -1)
         group[cells] = np.where(types.codes[cells] < 0, -1, types.codes[cells] * shape[1] + sample)
         counts = np.bincount(group + 1, minlength=np.prod(shape) + 1)[1:].reshape(shape)
-        means = mean_expression(adata, layer, group, counts.size).reshape(*shape, -1)
+        means, variances = mean_expression(adata, layer, group, counts)
         means[..., is_acquisition(np.asarray(adata.var_names))] = 0  # a cytometer's clock is left untested
-        found = gene_tests(means, counts, contrast.test)
+        found = gene_tests(means, variances, counts, contrast.test)
 
     strongest = np.argsort(-np.abs(found.score), axis=1, kind="stable")[:, :_KEPT_GENES]
     kept = np.where(counts[..., None] >= MIN_CELLS, np.take_along_axis(means, strongest[:, None], 2), np.nan)
