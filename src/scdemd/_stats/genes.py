@@ -55,24 +55,9 @@ class GeneTests:
     qval: np.ndarray
 
 
-@dataclass(frozen=True)
-class _Genes:
-    """Some genes of one type, their variance between cells, and the units' numbers of cells."""
-
-    fit: Regression
-    columns: Columns
-    variances: np.ndarray
-    counts: np.ndarray
-
-    def t(self, stack: np.ndarray) -> np.ndarray:
-        """Return t-statistics, whose error is at least that of sampling the cells.
-
-        A gene that small samples all miss has no variance among them, which would pass for precision.
-        """
-        products, precisions = self.fit.project(stack, self.columns)
-        sampling = np.square(self.fit.bases(stack)[:, 0] * self.fit.root) @ (1 / self.counts.clip(1))
-        least = np.outer(sampling.astype(np.float32), self.variances).clip(1e-30)
-        return products[:, 0] * np.sqrt(np.minimum(precisions, 1 / least))
+def _t_statistics(fit: Regression, columns: Columns, stack: np.ndarray) -> np.ndarray:
+    products, precisions = fit.project(stack, columns)
+    return products[:, 0] * np.sqrt(precisions)
 
 
 def gene_tests(
@@ -82,7 +67,7 @@ def gene_tests(
     effect, score, qval = np.full((3, len(means), means.shape[2]), np.nan, np.float32)
     stride = effect.size // _NULL_GENES + 1
 
-    def regress(kind: int) -> _Genes | None:
+    def regress(kind: int) -> tuple[Regression, Columns] | None:
         if (pooled := usable_counts(counts[kind], test)) is None:
             return None
         present = counts[kind] >= MIN_CELLS
@@ -99,14 +84,22 @@ def gene_tests(
         # Hundreds of genes tell the scatter well, and within a type it follows the counts closely.
         fit = Regression.as_needed(test.units, values[:, widest], pooled, always=True)
         columns = Columns.of(fit, values)
-        effect[kind, genes] = fit.direction @ columns.residuals / fit.unit
-        noise, some = variances[kind, genes].astype(np.float32), slice(kind % stride, None, stride)
-        score[kind, genes] = _Genes(fit, columns, noise, pooled).t(test.units.basis.T[None])[0]
-        return _Genes(fit, columns.every(some), noise[some], pooled)
+        products, t = (
+            fit.direction @ columns.residuals,
+            _t_statistics(fit, columns, test.units.basis.T[None])[0],
+        )
+        # A gene that small samples all miss has no variance among them, so its error is raised to that of
+        # sampling the cells. The permutations' is not: they mix the sizes, and so are less skewed already.
+        sampling = np.square(fit.direction * fit.root) @ (1 / pooled.clip(1)) * variances[kind, genes]
+        most = np.abs(products) / np.sqrt(sampling.clip(1e-30))
+        effect[kind, genes], score[kind, genes] = products / fit.unit, t.clip(-most, most)
+        return fit, columns.every(slice(kind % stride, None, stride))
 
     fits = [fit for fit in thread_map(regress, range(len(means))) if fit]
 
     if fits:
         tested = ~np.isnan(score)
-        qval[tested] = test.qvalues(score[tested], lambda stack: np.hstack([own.t(stack) for own in fits]))
+        qval[tested] = test.qvalues(
+            score[tested], lambda stack: np.hstack([_t_statistics(*own, stack) for own in fits])
+        )
     return GeneTests(effect, score, qval)
