@@ -10,8 +10,10 @@ from scdemd._diffusion import Diffusion, Scales
 from .reference import dense_walk, diffused
 from .test_graph import graph_of, points
 
+#: The mass that a cell may gain or lose on average, at each tolerance. Packed densities keep three digits.
+MASS_ERRORS = {3e-3: 1e-4, 6e-3: 6e-4, 1e-6: 1e-7}
 PRECISIONS = pytest.mark.parametrize(
-    ("precision", "tolerance"), [({}, 4e-3), ({"packed": True}, 6e-3), ({"exact": True}, 1e-6)]
+    ("precision", "tolerance"), [({}, 3e-3), ({"packed": True}, 6e-3), ({"exact": True}, 1e-6)]
 )
 
 
@@ -22,7 +24,7 @@ def signed_measures(n_measures, n_cells):
 def assert_close(found, truth, start, tolerance):
     assert np.linalg.norm(found - truth) <= tolerance * np.linalg.norm(start.data)
     np.testing.assert_allclose(
-        found.sum(axis=1), truth.sum(axis=1), atol=0.1 * tolerance * start.shape[1] + 1e-4
+        found.sum(axis=1), truth.sum(axis=1), atol=MASS_ERRORS[tolerance] * start.shape[1] + 1e-4
     )
 
 
