@@ -74,7 +74,7 @@ class Outcome(ABC):
         """Return Wilson's interval, with as many trials as give a score under chance this `spread`."""
         c = (2 * _Z * spread) ** 2
         middle, half = score + c / 2, np.sqrt(c * score * (1 - score) + c**2 / 4)
-        return max((middle - half) / (1 + c), 0), min((middle + half) / (1 + c), 1)
+        return np.clip((middle - half) / (1 + c), 0, score), np.clip((middle + half) / (1 + c), score, 1)
 
 
 def donors_per_class(classes: np.ndarray, donors: np.ndarray, n_classes: int) -> np.ndarray:
