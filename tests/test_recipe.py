@@ -10,7 +10,7 @@ from scipy import sparse
 import scdemd
 from scdemd import _inputs
 from scdemd._inputs.query import in_reference_space
-from scdemd._inputs.recipe import Space
+from scdemd._inputs.recipe import Representation
 from scdemd._inputs.recipe_counts import recover_scaling, total_behind
 from scdemd._store import Result
 from scdemd._store.recipe import describe_recipe, load_recipe
@@ -45,7 +45,7 @@ def with_pca(adata, **options):
 def stored_recipe(reference, key="X_pca"):
     samples, params = _inputs.read_samples(reference, "sample"), {"use_rep": key}
     result = Result(_plain({"params": params} | describe_recipe(reference, samples, params)), "result")
-    return load_recipe(reference, result, samples, Space(key))
+    return load_recipe(reference, result, samples, Representation(key))
 
 
 def placed(query, recipe):

@@ -13,7 +13,7 @@ from .measures import canonical_order
 if TYPE_CHECKING:
     from scipy import sparse
 
-    from .stream import Embedding
+    from .embedding import Embedding
 
 #: Samples and columns in one piece of work, which then stays in the cache.
 _TILE, _SPAN = 64, 1024

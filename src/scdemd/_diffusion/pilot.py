@@ -97,10 +97,7 @@ def run_pilot(
     else:
         return Pilot(scales, None, spreads)
 
-    scales, coarse = (
-        replace(scales, fine=fine),
-        coarse_operator(walkers, 2**fine, rng),
-    )
+    scales, coarse = replace(scales, fine=fine), coarse_operator(walkers, 2**fine, rng)
     responses = [coarse.response(mass, gains) for gains in scales.coarse_gains(coarse)]
     # Two more bands on the cells show what the groups really lose.
     norms += [

@@ -3,7 +3,7 @@
 from .anchors import anchor
 from .hierarchy import Hierarchy, build_hierarchy
 from .kernels import cell_graph, compact, gaussian_kernel, pad_graph, subgraph, symmetric
-from .kmeans import Clusters, closest, kmeans
+from .kmeans import Clusters, closest, fit_centres, kmeans
 from .neighbors import Neighbors, nearest_in, nearest_neighbors, search_clusters
 from .overlap import mixing, separate_sets
 from .walk import Walk, diameter, random_walk
@@ -19,6 +19,7 @@ __all__ = [
     "closest",
     "compact",
     "diameter",
+    "fit_centres",
     "gaussian_kernel",
     "kmeans",
     "mixing",

@@ -33,14 +33,22 @@ def closest(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return np.concatenate(thread_map(block, ranges(len(x), 1024)))
 
 
-def kmeans(x: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_iter: int = 4) -> Clusters:
-    """Split the points into at most `n_clusters` compact clusters."""
-    train = x[rng.choice(len(x), min(len(x), _TRAINING * n_clusters), replace=False)]
+def fit_centres(
+    x: np.ndarray, n_clusters: int, rng: np.random.Generator, n_iter: int, per_cluster: int = _TRAINING
+) -> np.ndarray:
+    """Return at most `n_clusters` centres, fitted on so many points each."""
+    train = x[rng.choice(len(x), min(len(x), per_cluster * n_clusters), replace=False)]
     centres = train[:n_clusters]
     for _ in range(n_iter):
         _, labels, sizes = np.unique(closest(train, centres), return_inverse=True, return_counts=True)
         means = sparse.csr_array((1 / sizes[labels], (labels, np.arange(len(train)))), dtype=x.dtype)
         centres = means @ train
+    return centres
+
+
+def kmeans(x: np.ndarray, n_clusters: int, rng: np.random.Generator, *, n_iter: int = 4) -> Clusters:
+    """Split the points into at most `n_clusters` compact clusters."""
+    centres = fit_centres(x, n_clusters, rng, n_iter)
     labels = closest(x, centres)
     used = np.bincount(labels, minlength=len(centres)) > 0
     return Clusters(centres[used], (np.cumsum(used, dtype=np.int32) - 1)[labels])

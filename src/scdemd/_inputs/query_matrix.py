@@ -11,7 +11,7 @@ import pandas as pd
 from .._parallel import ranges
 from .coordinates import dense, in_memory
 from .messages import quoted, warn
-from .recipe import NoRecipeError, Space, expression_matrix, named_loadings, tell_recipe
+from .recipe import NoRecipeError, Representation, expression_matrix, named_loadings, tell_recipe
 from .recipe_counts import Form, Matrix, looks_logged, to_array
 from .recipe_matrix import Preparation, choose_cells, read_rows, tell_preparation
 
@@ -181,7 +181,7 @@ def _is_own_pca(query: AnnData, samples: Samples, key: str) -> bool:
     if query.X is None or (np.abs(np.triu(products, 1)) <= _ORTHOGONAL * np.outer(lengths, lengths)).all():
         return True
     try:
-        tell_recipe(query, samples, Space(key), thorough=False)
+        tell_recipe(query, samples, Representation(key), thorough=False)
     except NoRecipeError:
         return False
     return True

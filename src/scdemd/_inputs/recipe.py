@@ -57,7 +57,7 @@ class NoRecipeError(ValueError):
 
 
 @dataclass(frozen=True)
-class Space:
+class Representation:
     """Coordinates: the first `n_pcs` columns of `obsm[key]`, or of `X` or its `markers`."""
 
     key: str
@@ -214,7 +214,7 @@ def _fit_pca(
     return x, scaling
 
 
-def tell_recipe(adata: AnnData, samples: Samples, space: Space, *, thorough: bool) -> Recipe:
+def tell_recipe(adata: AnnData, samples: Samples, space: Representation, *, thorough: bool) -> Recipe:
     """Return the way from features to these coordinates, from a few hundred cells unless `thorough`."""
     matrix, loadings = _find_matrix(adata, space.key, thorough=thorough)
     rows, owners = choose_cells(matrix, samples, _THOROUGH_CELLS if thorough else N_CELLS)

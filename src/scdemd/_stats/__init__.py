@@ -5,7 +5,7 @@ from .counts import count_covariates, goes_with_counts, matched_counts, subsampl
 from .design import Design
 from .drivers import driver_cells
 from .layout import classical_mds, gower, nearest_by_row, sample_graph
-from .permutations import PermutationTest, benjamini_hochberg
+from .permutations import PermutationTest
 from .quality import OUTLIER_NEIGHBORS, near_duplicates, outlier_scores
 from .regression import Regression
 from .survival import martingale_residuals
@@ -16,7 +16,6 @@ __all__ = [
     "Design",
     "PermutationTest",
     "Regression",
-    "benjamini_hochberg",
     "classical_mds",
     "count_covariates",
     "distances_pvalues",

@@ -8,15 +8,21 @@ in every permutation, so that its own error counts too.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from .regression import Columns
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .regression import Regression
 
+Found = TypeVar("Found")
+
+#: What change is measured against where no majority of the cells is stable.
+ALL_CELLS = "all cells"
 #: A population that is absent from one group gets this fold change, as a power of two.
 MAX_LOG2FC = 6
 #: Slopes agree within about so many standard errors, and within this share of the mean however exact.
@@ -91,6 +97,24 @@ def log2_fold_changes(fit: Regression, products: np.ndarray, means: np.ndarray, 
     return (own - log2fc(np.array(stable))).clip(-MAX_LOG2FC, MAX_LOG2FC)
 
 
-def has_majority(log2fc: np.ndarray, qvalues: np.ndarray, sizes: np.ndarray | None = None) -> bool:
-    """Tell whether a clear majority of the cells is stable."""
-    return bool(np.average(~((qvalues <= _FDR) & (np.abs(log2fc) > _CHANGED)), weights=sizes) >= _MAJORITY)
+def stable_share(log2fc: np.ndarray, qvalues: np.ndarray, sizes: np.ndarray | None = None) -> float:
+    """Return the share of the cells that a test leaves as unchanged."""
+    return float(np.average(~((qvalues <= _FDR) & (np.abs(log2fc) > _CHANGED)), weights=sizes))
+
+
+def against_stable(
+    test: Callable[[Reference], Found],
+    unchanged: Callable[[Found], float],
+    majority: Reference,
+    known: np.ndarray | None,
+) -> tuple[Found, str]:
+    """Test against the cells of which the units have a `known` share, else a stable majority, else all.
+
+    Also return which of the three it was.
+    """
+    fit = majority.fit
+    if known is not None:
+        return test(Reference.known(fit, known)), "given"
+    if unchanged(found := test(majority)) >= _MAJORITY:
+        return found, "majority"
+    return test(Reference.known(fit, np.ones(len(fit.weights)))), ALL_CELLS

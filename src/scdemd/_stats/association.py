@@ -50,9 +50,8 @@ def _local(fit: Regression, values: np.ndarray, test: PermutationTest) -> np.nda
 
 def _of_distances(inner: np.ndarray, fit: Regression, test: PermutationTest) -> np.ndarray:
     """Return, per permutation, the broad statistic of the inner products that distances imply."""
-    return test.run(BroadStatistic.of(fit, [fit.root * test.pool(test.pool(inner).T) * fit.root[:, None]]))[
-        :, 0
-    ]
+    weighted = fit.root * test.pool(test.pool(inner).T) * fit.root[:, None]
+    return test.run(BroadStatistic.of(fit, [weighted]))[:, 0]
 
 
 def _either(pvals: np.ndarray, shares: np.ndarray) -> float:

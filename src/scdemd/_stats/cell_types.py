@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._diffusion import shares
 from .._diffusion.shares import PROBES, choose_probes
-from .abundance import Reference, has_majority, log2_fold_changes, t_statistics
+from .abundance import Reference, against_stable, log2_fold_changes, stable_share, t_statistics
 from .broad import BroadStatistic, over_scales
 from .permutations import adjusted_pvalues, pvalues, standardized
 from .regression import Columns, Regression
@@ -38,8 +38,6 @@ class TypeTests:
     effect: np.ndarray
     pval: np.ndarray
     pval_adj: np.ndarray
-    #: False if no majority of cells was stable, so that abundance is measured against all cells.
-    has_reference: bool = True
 
     @classmethod
     def of(cls, tested: np.ndarray, effect: np.ndarray, statistics: np.ndarray, least: float) -> TypeTests:
@@ -70,8 +68,11 @@ def usable_counts(counts: np.ndarray, test: PermutationTest) -> np.ndarray | Non
 
 def abundance_tests(
     counts: np.ndarray, totals: np.ndarray, fit: Regression, test: PermutationTest, stable: np.ndarray | None
-) -> TypeTests:
-    """Test the types' `counts`, out of the samples' `totals`. `stable` counts cells known not to change."""
+) -> tuple[TypeTests, str]:
+    """Test the types' `counts`, out of the samples' `totals`, and say what they are measured against.
+
+    `stable` counts cells known not to change.
+    """
     columns = Columns.of(fit, test.pool(counts / totals[:, None]))
     tested = _is_common(test.pool(counts.astype(float))) & (counts.sum(axis=0) >= MIN_CELLS * _MIN_UNITS)
 
@@ -82,12 +83,12 @@ def abundance_tests(
         log2fc = log2_fold_changes(fit, fit.direction @ columns.residuals, columns.means, slope)
         return TypeTests.of(tested, log2fc[tested], statistics[:, tested], test.least_pval)
 
-    if stable is not None:
-        return against(Reference.known(fit, test.pool(stable / totals)))
-    found = against(Reference.among(fit, columns, columns.means))
-    if has_majority(found.effect, found.pval_adj, columns.means):
-        return found
-    return replace(against(Reference.known(fit, np.ones(len(fit.weights)))), has_reference=False)
+    return against_stable(
+        against,
+        lambda found: stable_share(found.effect, found.pval_adj, columns.means),
+        Reference.among(fit, columns, columns.means),
+        None if stable is None else test.pool(stable / totals),
+    )
 
 
 def within_types(graph: sparse.csr_array, types: np.ndarray) -> sparse.csr_array:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._graph import closest
 from .._parallel import thread_map
 from .components import distance_components, landmarks, principal_components
-from .summaries import nearest_centre
 
 if TYPE_CHECKING:
     from .prediction_features import Profiles
@@ -52,8 +52,8 @@ class Clustering:
         """Return each sample's cluster, and the part of the resamples in which it stays there."""
         found = _features(profiles)
         points = sum((found[name] @ weights for name, weights in self.weights.items()), self.intercept)
-        labels, n_cells = nearest_centre(points, self.centres[0]), _cells(profiles, len(points))
-        again = [nearest_centre(_redrawn(points, self.noise, n_cells, rng), own) for own in self.centres[1:]]
+        labels, n_cells = closest(points, self.centres[0]), _cells(profiles, len(points))
+        again = [closest(_redrawn(points, self.noise, n_cells, rng), own) for own in self.centres[1:]]
         return labels, np.mean(labels == again, axis=0)
 
 
@@ -177,7 +177,7 @@ def _partitions(cloud: _Cloud, wanted: range, least: int) -> dict[int, tuple[np.
         if (k := np.count_nonzero(sizes >= least)) in wanted and k not in found:
             centres = _means(points[kept], labels[kept])
             for _ in range(_ROUNDS):
-                if len(moved := _means(points[kept], nearest_centre(points[kept], centres))) == k:
+                if len(moved := _means(points[kept], closest(points[kept], centres))) == k:
                     centres = moved
             found[int(k)] = centres, kept
         if len(found) == len(wanted):
@@ -225,7 +225,7 @@ def _pval(points: np.ndarray, separation: float, rng: np.random.Generator) -> fl
 
 def _closest_pair(cloud: _Cloud, centres: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the least separation of two clusters, and their points. A donor counts once in a cluster."""
-    labels = nearest_centre(cloud.points, centres)
+    labels = closest(cloud.points, centres)
     clusters = [cloud.subset(labels == at) for at in range(len(centres))]
     groups = [_means(own.points, own.donors) for own in clusters]
     if min(map(len, groups)) < LEAST_DONORS:
@@ -274,8 +274,8 @@ def cluster(
     k = n_clusters or evidence.choice()
     if (found := _centres(cloud, k, LEAST_DONORS)) is None:
         return None, evidence
-    centres = found[np.argsort(-np.bincount(nearest_centre(points, found), minlength=k), kind="stable")]
-    labels = nearest_centre(cloud.points, centres)
+    centres = found[np.argsort(-np.bincount(closest(points, found), minlength=k), kind="stable")]
+    labels = closest(cloud.points, centres)
 
     def resampled(draw: int) -> np.ndarray:
         rng = np.random.default_rng([seed, 0, draw])
@@ -283,7 +283,7 @@ def cluster(
         drawn = rng.permutation(n_donors) < _PART_RESAMPLED * n_donors
         if (found := _centres(moved.subset(drawn[cloud.donors]), k, LEAST_DONORS - 1)) is None:
             return centres
-        shared = np.bincount(labels * k + nearest_centre(moved.points, found), minlength=k * k).reshape(k, k)
+        shared = np.bincount(labels * k + closest(moved.points, found), minlength=k * k).reshape(k, k)
         return found[linear_sum_assignment(shared, maximize=True)[1]]
 
     again = thread_map(resampled, range(_RESAMPLES))

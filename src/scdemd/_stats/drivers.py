@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from .abundance import Reference, has_majority, log2_fold_changes, t_statistics
+from .abundance import Reference, against_stable, log2_fold_changes, stable_share, t_statistics
 from .design import without
 from .regression import Columns, Regression
 
@@ -32,8 +32,6 @@ class Drivers:
     score: np.ndarray
     qval: np.ndarray
     log2fc: np.ndarray
-    #: False if no majority of cells was stable, so that change is measured against all cells.
-    has_reference: bool = True
 
 
 @dataclass(frozen=True)
@@ -83,17 +81,18 @@ def driver_cells(
     test: PermutationTest,
     n_steps: int,
     stable: np.ndarray | None,
-) -> tuple[np.ndarray, Drivers]:
-    """Return the cells that the samples weigh, and their results. `stable` cells are known not to change."""
+) -> tuple[np.ndarray, Drivers, str]:
+    """Return the cells that the samples weigh, their results, and what their change is measured against.
+
+    `stable` cells are known not to change.
+    """
     cells = np.flatnonzero(np.bincount(measures.indices))
     units = test.design.averaging @ measures
     found = Neighborhoods.after(operator, units, fit, n_steps, cells)
-    if stable is not None:
-        return cells, found.against(Reference.known(fit, units @ stable), test)
     spaced = np.arange(len(found.some.means)) % _STABLE_STRIDE == 0
-    drivers = found.against(Reference.among(fit, found.some, spaced), test)
-    if has_majority(drivers.log2fc, drivers.qval):
-        return cells, drivers
-    return cells, replace(
-        found.against(Reference.known(fit, np.ones(len(fit.weights))), test), has_reference=False
+    return cells, *against_stable(
+        lambda reference: found.against(reference, test),
+        lambda drivers: stable_share(drivers.log2fc, drivers.qval),
+        Reference.among(fit, found.some, spaced),
+        None if stable is None else units @ stable,
     )

@@ -9,6 +9,8 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh
 
 from .._graph import Neighbors
+from .broad import adjusted_products
+from .design import span
 
 #: A sample's kernel reaches at least to this neighbour, so that no pair of replicates is an island.
 _WIDTH_NEIGHBORS = 5
@@ -49,9 +51,7 @@ def _leading(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 def without_covariates(distances: np.ndarray, covariates: np.ndarray) -> np.ndarray:
     """Return the distances between the samples' residuals on these columns (adjusted PCoA, Shi et al.)."""
-    basis, inner = linalg.orth(covariates - covariates.mean(axis=0)), gower(distances)
-    inner -= basis @ (basis.T @ inner)
-    inner -= (inner @ basis) @ basis.T
+    inner = adjusted_products(gower(distances), span(covariates - covariates.mean(axis=0)))
     return np.sqrt(np.maximum(np.add.outer(inner.diagonal(), inner.diagonal()) - (inner + inner.T), 0))
 
 

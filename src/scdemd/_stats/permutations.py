@@ -139,10 +139,3 @@ def adjusted_pvalues(statistics: np.ndarray) -> np.ndarray:
     order = np.argsort(statistics[0])
     stepwise = pvalues(np.maximum.accumulate(statistics[:, order], axis=1))
     return np.maximum.accumulate(stepwise[::-1])[::-1][np.argsort(order)]
-
-
-def benjamini_hochberg(pvalues: np.ndarray) -> np.ndarray:
-    """Return p-values adjusted for the false discovery rate."""
-    from scipy.stats import false_discovery_control
-
-    return false_discovery_control(pvalues)

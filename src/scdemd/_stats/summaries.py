@@ -8,12 +8,13 @@ from itertools import chain
 import numpy as np
 from scipy import sparse
 
+from .._graph import closest, fit_centres
 from .._parallel import ranges, thread_map
 
 N_CLUSTERS = 30
 QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 #: The clusters only have to tile the cells, so a hundred cells each and a few rounds will do.
-_CELLS_FOR_KMEANS, _KMEANS_ROUNDS = 4000, 8
+_CELLS_PER_CLUSTER, _KMEANS_ROUNDS = 128, 8
 #: Quantiles of this many cells are within a percentile of those of all, and sorting is the main cost.
 _CELLS_FOR_SHAPE = 4096
 #: Correlations grow with the square of the axes. This many hold a cytometry panel, or the leading PCs.
@@ -35,21 +36,9 @@ class Summaries:
     counts: np.ndarray
 
 
-def nearest_centre(x: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Return the centre that is nearest to each row."""
-    return (x @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
-
-
-def rough_kmeans(x: np.ndarray) -> np.ndarray:
-    """Return the centres of `N_CLUSTERS` clusters. Importing scikit-learn would take longer than this."""
-    picked = np.random.default_rng(0).choice(len(x), min(len(x), _CELLS_FOR_KMEANS), replace=False)
-    x = x[picked]
-    centres = x[:N_CLUSTERS].copy()
-    for _ in range(_KMEANS_ROUNDS):
-        members = np.eye(len(centres), dtype=x.dtype)[nearest_centre(x, centres)]
-        sizes = members.sum(axis=0)[:, None]
-        np.divide(members.T @ x, sizes, out=centres, where=sizes > 0)
-    return centres
+def cluster_centres(x: np.ndarray) -> np.ndarray:
+    """Return the centres of the clusters in which cells are counted."""
+    return fit_centres(x, N_CLUSTERS, np.random.default_rng(0), _KMEANS_ROUNDS, _CELLS_PER_CLUSTER)
 
 
 def _quantiles(block: np.ndarray) -> np.ndarray:
@@ -77,8 +66,7 @@ def _shape(x: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> tuple[np.nd
 def summarize(x: np.ndarray, measures: sparse.csr_array, centres: np.ndarray) -> Summaries:
     """Summarise samples, given as rows of weights on the rows of `x` that sum to one."""
     n_samples, sizes = measures.shape[0], np.diff(measures.indptr)
-    centres = centres.astype(x.dtype)
-    cluster = np.concatenate(thread_map(lambda rows: nearest_centre(x[rows], centres), ranges(len(x), 8192)))
+    cluster = closest(x, centres.astype(x.dtype))
     slots = np.repeat(np.arange(n_samples) * len(centres), sizes) + cluster[measures.indices]
     parts = np.bincount(slots, measures.data, n_samples * len(centres)).reshape(n_samples, -1)
 

@@ -15,7 +15,7 @@ from .._inputs.recipe import (
     NoRecipeError,
     Normalization,
     Recipe,
-    Space,
+    Representation,
     named_loadings,
     tell_recipe,
 )
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from .._inputs import Samples
 
 
-def space_of(params: Mapping[str, Any]) -> Space:
+def space_of(params: Mapping[str, Any]) -> Representation:
     """Return the coordinates that a result's `params` name."""
-    return Space(params["use_rep"], params.get("n_pcs"), params.get("mask_var"))
+    return Representation(params["use_rep"], params.get("n_pcs"), params.get("mask_var"))
 
 
 def find_adaptation(adata: AnnData, key: str) -> Result | None:
@@ -44,13 +44,13 @@ def find_adaptation(adata: AnnData, key: str) -> Result | None:
     return result if result and result.get("tool") == "manifold_ot_adapt" and key != name else None
 
 
-def before_adaptation(adata: AnnData, space: Space) -> Space:
+def before_adaptation(adata: AnnData, space: Representation) -> Representation:
     """Return the coordinates that these were adapted from, or the same if they were not."""
     for _ in adata.obsm:  # an adaptation may start from another's result
         if (adaptation := find_adaptation(adata, space.key)) is None:
             break
         earlier = space_of(adaptation["params"])
-        space = Space(earlier.key, space.n_pcs or earlier.n_pcs, earlier.markers)
+        space = Representation(earlier.key, space.n_pcs or earlier.n_pcs, earlier.markers)
     return space
 
 
@@ -104,7 +104,7 @@ def _unpack(stored: Result) -> Recipe:
     )
 
 
-def _tell(adata: AnnData, samples: Samples, space: Space, own_key: str, *, thorough: bool) -> Recipe:
+def _tell(adata: AnnData, samples: Samples, space: Representation, own_key: str, *, thorough: bool) -> Recipe:
     if own_key != space.key and (adaptation := find_adaptation(adata, own_key)) is not None:
         load_coordinates(adata, adaptation)  # refuses if what was adapted has changed since
     return tell_recipe(adata, samples, space, thorough=thorough)
@@ -132,7 +132,7 @@ def load_loadings(adata: AnnData, result: Result, key: str) -> pd.DataFrame | No
     return loadings
 
 
-def load_recipe(adata: AnnData, result: Result, samples: Samples, space: Space) -> Recipe:
+def load_recipe(adata: AnnData, result: Result, samples: Samples, space: Representation) -> Recipe:
     """Return the recipe that leads to `space`. If the result has none, as in format 1, tell it from X."""
     stored = result.get("recipe", {})
     if stored.get("leads_to") == space.key:

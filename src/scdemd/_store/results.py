@@ -129,11 +129,25 @@ def check_target(adata: AnnData, key_added: str, tool: str, *, copy: bool, name:
             f"{name}.uns[{key_added!r}] holds something other than a result of {tool}. "
             "Choose another `key_added`."
         )
+    check_writable(adata, copy=copy, name=name)
+
+
+def check_writable(adata: AnnData, *, copy: bool, name: str = "adata") -> None:
+    """Refuse an AnnData that cannot be written to in place."""
     if adata.isbacked and adata.is_view and not copy:
         raise ValueError(
             f"`{name}` is a view of a backed file and cannot be written to. "
             f"Pass {name}.to_memory(), or `copy=True`."
         )
+
+
+def writable(adata: AnnData, *, copy: bool) -> AnnData:
+    """Return the AnnData to write to: a copy, or itself."""
+    if copy:
+        return adata.to_memory(copy=True)
+    if adata.is_view:
+        adata.uns = dict(adata.uns)  # turns the view into an object of its own, so its parent is safe
+    return adata
 
 
 def save(
@@ -149,10 +163,7 @@ def save(
     obsp: Mapping[str, Any] | None = None,
 ) -> AnnData | None:
     """Replace the result at `key` and all fields that it wrote. With `copy`, do so in a returned copy."""
-    if copy:
-        adata = adata.to_memory(copy=True)
-    elif adata.is_view:
-        adata.uns = dict(adata.uns)  # turns the view into an object of its own, so its parent is safe
+    adata = writable(adata, copy=copy)
     new = {"obs": obs or {}, "obsm": obsm or {}, "obsp": obsp or {}}
     old = adata.uns[key].get("fields", {}) if key in adata.uns else {}
     undo = []

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._inputs import read_coordinates
-from .._stats.summaries import rough_kmeans, summarize
+from .._stats.summaries import cluster_centres, summarize
 from .cohort import current_samples, load_coordinates
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def describe_summaries(
     """
     x, centre, scale, own = coordinates.values, coordinates.centre, coordinates.scale, samples.measures
     if centres is None:
-        centres = rough_kmeans(x) * scale + centre
+        centres = cluster_centres(x) * scale + centre
     rows = (np.cumsum(samples.cells) - 1)[own.indices]
     measures = sparse.csr_array((own.data, rows, own.indptr), (own.shape[0], len(x)))
     found = summarize(x, measures, (centres - centre) / scale)

@@ -155,13 +155,12 @@ def _locally_linear(graph: Graph, name: str, n_comps: int) -> np.ndarray:
         if inside.sum() <= max(k, n_comps + 2):
             continue
         points, whitened = graph.points[inside].astype(np.float64), np.zeros_like(coords)
-        whitened[inside] = (
-            _ltsa(points, np.cumsum(inside)[graph.neighbors.indices[inside]] - 1, n_comps)
-            if name == "ltsa"
-            else locally_linear_embedding(points, n_neighbors=k, n_components=n_comps, eigen_solver="dense")[
-                0
-            ]
-        )
+        if name == "ltsa":
+            whitened[inside] = _ltsa(points, np.cumsum(inside)[graph.neighbors.indices[inside]] - 1, n_comps)
+        else:
+            whitened[inside], _ = locally_linear_embedding(
+                points, n_neighbors=k, n_components=n_comps, eigen_solver="dense"
+            )
         within = inside[graph.edges].all(axis=1)
         flat = whitened[inside] @ _stretch(
             np.diff(whitened[graph.edges[within]], axis=1)[:, 0], lengths[within]

@@ -37,7 +37,7 @@ def thinned(plan: np.ndarray, least: float = 1e-8) -> sparse.csr_array:
 def _north_west_corner(
     groups: np.ndarray, mass: np.ndarray, other_groups: np.ndarray, other_mass: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pair two clusters whose groups have equal masses, each group in order (the north-west corner rule)."""
+    """Pair two lists whose groups have equal masses, each group in order (the north-west corner rule)."""
     totals = np.bincount(groups, mass, minlength=other_groups.max() + 1)
 
     def laid_out(group: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

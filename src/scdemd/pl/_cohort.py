@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .. import _inputs
+from .._store.reader import FIGURES
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from .._store import Cohort
 
 #: The figures of `Cohort.all_quality`, which can be asked for also where `obs` lacks them.
-_QUALITY = "n_cells", "tiny", "noise_floor", "mixing", "off_manifold", "outlier_score", "near_duplicate"
+_QUALITY = "n_cells", "tiny", *FIGURES, "outlier_score", "near_duplicate"
 
 
 def _own_column(cohort: Cohort, name: str, others: Sequence[str]) -> pd.Series:

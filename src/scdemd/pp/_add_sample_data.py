@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from .. import _inputs
 from .._docs import shared_docs
 from .._inputs.tables import column_for, match_rows, merged, read_table, spread_over
+from .._store.results import check_writable, writable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,8 +67,7 @@ def add_sample_data(
     """
     _inputs.check_adata(adata)
     _inputs.check_flags(overwrite=overwrite, copy=copy)
-    if adata.isbacked and adata.is_view and not copy:
-        raise ValueError("`adata` is a view of a backed file. Pass adata.to_memory(), or `copy=True`.")
+    check_writable(adata, copy=copy)
     samples = _read_ids(adata, sample_key)
     where = "adata.obs_names" if sample_key is None else f"adata.obs[{sample_key!r}]"
     table = read_table(table, sample_key, samples.names, taken=adata.obs_names.name)
@@ -81,10 +81,7 @@ def add_sample_data(
         else:
             columns[name] = column
 
-    if copy:
-        adata = adata.to_memory(copy=True)
-    elif adata.is_view:
-        adata.uns = dict(adata.uns)  # turns the view into an object of its own, so its parent is safe
+    adata = writable(adata, copy=copy)
     for name, column in columns.items():
         if column is not None:
             adata.obs[name] = column.values

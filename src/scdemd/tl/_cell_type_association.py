@@ -12,7 +12,7 @@ from .._inputs.references import read_cell_types, read_reference
 from .._log import step
 from .._parallel import threads
 from .._stats import cell_types
-from ._tests import Contrast, TestOptions, warn_of_no_majority
+from ._tests import Contrast, TestOptions, warn_if_no_majority
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -91,7 +91,7 @@ def cell_type_association(
         types = read_cell_types(adata, cell_type_key)
         stable, members = read_reference(adata, reference, samples, types), samples.measures.sign()
         counts = _stats.sum_by_label(members, types.codes, len(types.names))
-        abundance = cell_types.abundance_tests(
+        abundance, against = cell_types.abundance_tests(
             counts,
             samples.sizes,
             contrast.regression(_TYPE_STEPS),
@@ -103,16 +103,15 @@ def cell_type_association(
         by_type = cell_types.state_shares(operator, samples.measures, types.codes, counts)
         state, states = cell_types.state_tests(by_type, counts, test)
         distance_share = cell_types.distance_shares(by_type, counts, samples.sizes, test)
-    if not abundance.has_reference:
-        warn_of_no_majority(variable)
+    warn_if_no_majority(variable, against)
 
     table = {
-        **{
-            "log2fc": abundance.effect,
-            "abundance_pval": abundance.pval,
-            "abundance_pval_adj": abundance.pval_adj,
-        },
-        **{"state_r2": state.effect, "state_pval": state.pval, "state_pval_adj": state.pval_adj},
+        "log2fc": abundance.effect,
+        "abundance_pval": abundance.pval,
+        "abundance_pval_adj": abundance.pval_adj,
+        "state_r2": state.effect,
+        "state_pval": state.pval,
+        "state_pval_adj": state.pval_adj,
         "distance_share": distance_share,
         "n_samples": np.count_nonzero(counts >= cell_types.MIN_CELLS, axis=0),
     }
@@ -122,7 +121,6 @@ def cell_type_association(
         "state": states,
     }
     values = {**contrast.values(), **contrast.sample_values(), "cell_types": types.names}
-    against = "given" if stable is not None else "majority" if abundance.has_reference else "all cells"
     params = contrast.params() | {"cell_type_key": cell_type_key, "reference": against}
     values |= {"table": table, "per_sample": per_sample}
     return _store.save(adata, key_added, "cell_type_association", params, values, copy=copy)

@@ -142,8 +142,7 @@ def diffusion_emd(
     pairwise
         Compute all distances. Without them, :func:`scdemd.get.nearest_samples` searches the embedding.
     {mask_obs}
-    mask_var
-        Compare cells by these columns of `X`: a boolean array, such a column of `var`, or a list of names.
+    {mask_var}
     {n_jobs}
     {client}
     {rng}

@@ -11,7 +11,7 @@ from .._docs import shared_docs
 from .._inputs.references import read_reference
 from .._log import step
 from .._parallel import threads
-from ._tests import Contrast, TestOptions, warn_of_no_majority
+from ._tests import Contrast, TestOptions, warn_if_no_majority
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -102,18 +102,16 @@ def driver_cells(
         result, measures, values = contrast.cohort.result, contrast.samples.measures, contrast.values()
         stable, model = read_reference(adata, reference, contrast.samples), _store.load_model(result)
         operator, fit = model.operator(_store.load_graph(adata, result)), contrast.regression(n_steps)
-        cells, drivers = _stats.driver_cells(operator, measures, fit, contrast.test, n_steps, stable)
+        cells, drivers, against = _stats.driver_cells(operator, measures, fit, contrast.test, n_steps, stable)
         found = {"log2fc": drivers.log2fc, "score": drivers.score, "qval": drivers.qval}
         if np.isin(test := contrast.test.design.variable[:, 0], (0, 1)).all():
             difference = (test / test.sum() - (1 - test) / (1 - test).sum()) @ measures
             witness = _diffusion.witness(operator, model, difference)
             found["witness"], values["distance"] = witness[cells], witness @ difference
-    if not drivers.has_reference:
-        warn_of_no_majority(variable)
+    warn_if_no_majority(variable, against)
 
     obs = {f"{key_added}_{name}": np.full(adata.n_obs, np.nan) for name in found}
     for column, own in zip(obs.values(), found.values(), strict=True):
         column[cells] = own
-    against = "given" if stable is not None else "majority" if drivers.has_reference else "all cells"
     params = contrast.params() | {"n_steps": n_steps, "reference": against}
     return _store.save(adata, key_added, "driver_cells", params, values, obs=obs, copy=copy)

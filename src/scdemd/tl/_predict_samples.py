@@ -15,7 +15,7 @@ from .._parallel import threads
 from .._stats.prediction import PredictionOptions, predict
 from .._stats.prediction_cells import cell_scores
 from .._store.prediction import pack_prediction, pack_predictor, read_profiles
-from ._tests import MAX_PERMUTATIONS
+from ._tests import TestOptions
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -118,23 +118,21 @@ def predict_samples(
     _store.check_target(adata, key_added, "predict_samples", copy=copy)
     if cv is not None:
         _inputs.check_count("cv", cv, 2)
-    _inputs.check_count("n_permutations", n_permutations, 1, MAX_PERMUTATIONS)
-    _inputs.check_n_jobs(n_jobs)
+    shared = TestOptions.read(covariates, donor_key, event_key, n_permutations, n_jobs, rng)
     cohort = _store.read_cohort(adata, key, whole=True)
-    asked = _inputs.read_variable(cohort, variable, covariates, donor_key, event_key)
+    asked = shared.variable(cohort, variable)
     outcome, levels = read_outcome(asked, scored=cv is not None)
     rows, design = _inputs.build_design(asked)
     named = _inputs.as_names("covariates", covariates)
     encodings = [Encoding.of(term, rows, predicts=term.name in named) for term in asked.covariates]
     columns = covariate_columns(encodings, asked.covariates, len(cohort.ids))
-    seed = int(_inputs.read_rng(rng).integers(2**63))
-    options = PredictionOptions(cv, n_permutations, nuisance_columns(encodings), seed)
+    options = PredictionOptions(cv, n_permutations, nuisance_columns(encodings), shared.seed)
 
     with threads(n_jobs):
         with step(f"predicting {variable!r}, which {len(rows)} of {len(cohort.ids)} samples have"):
             found = predict(read_profiles(cohort), columns, rows, outcome, design, options)
         with step("scoring the cells"):
-            cells = _cell_columns(cohort, rows, design, found.fitted, levels, seed)
+            cells = _cell_columns(cohort, rows, design, found.fitted, levels, shared.seed)
 
     values = {"samples": cohort.ids, "categories": levels, "source": cohort.signature()}
     values |= pack_prediction(found, outcome, rows) | {"model": pack_predictor(found.predictor, encodings)}

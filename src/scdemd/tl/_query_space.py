@@ -12,7 +12,7 @@ from .._inputs.coordinates import default_key, raw_coordinates, standardize
 from .._inputs.features import check_finite
 from .._inputs.query import NewCells, in_reference_space
 from .._inputs.query_matrix import check_same_pca
-from .._inputs.recipe import Space
+from .._inputs.recipe import Representation
 from .._inputs.samples import TINY
 from .._log import step
 from .._store.projection import load_reference
@@ -57,12 +57,12 @@ class Source:
         return self.stored.result
 
     @property
-    def space(self) -> Space:
+    def space(self) -> Representation:
         """The coordinates of the result; the default ones if it came from a user's graph."""
         params = self.result["params"]
-        return space_of(params) if "use_rep" in params else Space(default_key(self.adata))
+        return space_of(params) if "use_rep" in params else Representation(default_key(self.adata))
 
-    def coordinates(self, space: Space) -> _inputs.Coordinates:
+    def coordinates(self, space: Representation) -> _inputs.Coordinates:
         """Read the coordinates of the cells on the graph; refuse if the result's own have changed."""
         if space.key == self.result["params"].get("use_rep"):
             _store.load_coordinates(self.adata, self.result)
@@ -83,15 +83,17 @@ class SharedSpace:
     unadapted: bool
 
 
-def _spaces(source: Source, use_rep: str | None) -> tuple[Space, Space]:
+def _spaces(source: Source, use_rep: str | None) -> tuple[Representation, Representation]:
     """Return the coordinates that the query is read in, and those of the reference that it is laid on."""
     if use_rep is not None and "use_rep" not in source.result["params"]:
-        return Space(use_rep), Space(use_rep)
+        return Representation(use_rep), Representation(use_rep)
     own = source.space
     if use_rep == own.key:
         return own, own
     start = before_adaptation(source.adata, own)
-    return (start, own) if use_rep in (None, start.key) else (Space(use_rep), Space(use_rep))
+    return (
+        (start, own) if use_rep in (None, start.key) else (Representation(use_rep), Representation(use_rep))
+    )
 
 
 def share_space(

@@ -138,6 +138,8 @@ def sample_association(
     >>> bool(scdemd.get.association(adata).loc["condition", "pval"] < 0.01)
     True
     """
+    from scipy.stats import false_discovery_control
+
     _store.check_target(adata, key_added, "sample_association", copy=copy)
     options = TestOptions.read(covariates, donor_key, event_key, n_permutations, n_jobs, rng)
     if not (names := _inputs.as_names("variables", variables)):
@@ -151,7 +153,7 @@ def sample_association(
 
     with threads(n_jobs), step("testing the samples"):
         table = pd.DataFrame([_test(cohort, distances, variable, options) for variable in asked], names)
-    table["pval_adj"] = _stats.benjamini_hochberg(table["pval"].to_numpy())
+    table["pval_adj"] = false_discovery_control(table["pval"].to_numpy())
     params = {
         "key": cohort.key,
         "covariates": _inputs.as_names("covariates", covariates) or None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _inputs, _stats, _store
+from .._stats.abundance import ALL_CELLS
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from .._inputs.variables import Term
 
-MAX_PERMUTATIONS = 1_000_000
+_MAX_PERMUTATIONS = 1_000_000
 #: The customary level, which a test should be able to reach.
 _LEVEL = 0.05
 
@@ -52,7 +53,7 @@ class TestOptions:
         cls, covariates: Any, donor_key: Any, event_key: Any, n_permutations: Any, n_jobs: Any, rng: Any
     ) -> TestOptions:
         """Check the options, and draw the seed of the permutations."""
-        _inputs.check_count("n_permutations", n_permutations, 1, MAX_PERMUTATIONS)
+        _inputs.check_count("n_permutations", n_permutations, 1, _MAX_PERMUTATIONS)
         _inputs.check_n_jobs(n_jobs)
         return cls(
             covariates, donor_key, event_key, n_permutations, int(_inputs.read_rng(rng).integers(2**63))
@@ -153,9 +154,11 @@ class Contrast:
         return {"samples": self.samples.ids, "sample_obs": _store.pack_table(table)}
 
 
-def warn_of_no_majority(name: str) -> None:
-    """Say that change was measured against all cells."""
-    _inputs.warn(
-        f"No majority of the cells is stable under {name!r}, so change is measured against all cells, and a "
-        "population can seem to rise only because others fall. Name cells that do not change as `reference`."
-    )
+def warn_if_no_majority(name: str, against: str) -> None:
+    """Say so if change was measured against all cells."""
+    if against == ALL_CELLS:
+        _inputs.warn(
+            f"No majority of the cells is stable under {name!r}, so change is measured against all cells, "
+            "and a population can seem to rise only because others fall. Name cells that do not change as "
+            "`reference`."
+        )
