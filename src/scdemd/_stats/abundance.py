@@ -30,7 +30,7 @@ _AGREEING_ERRORS, _AGREEING_SLOPE = 1.5, 0.05
 #: Enough starts that one lies among the stable cells, and enough steps from there.
 _STARTS, _CLIMBS = 16, 3
 #: Cells are stable unless they are called at this rate, and change by this many powers of two.
-_FDR, _CHANGED = 0.1, 0.4
+FDR, _CHANGED = 0.1, 0.4
 #: With fewer stable cells than this share, another set of cells could as well be the majority.
 _MAJORITY = 0.55
 
@@ -99,7 +99,7 @@ def log2_fold_changes(fit: Regression, products: np.ndarray, means: np.ndarray, 
 
 def stable_share(log2fc: np.ndarray, qvalues: np.ndarray, sizes: np.ndarray | None = None) -> float:
     """Return the share of the cells that a test leaves as unchanged."""
-    return float(np.average(~((qvalues <= _FDR) & (np.abs(log2fc) > _CHANGED)), weights=sizes))
+    return float(np.average(~((qvalues <= FDR) & (np.abs(log2fc) > _CHANGED)), weights=sizes))
 
 
 def against_stable(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from .abundance import Reference, against_stable, log2_fold_changes, stable_share, t_statistics
+from .abundance import FDR, Reference, against_stable, log2_fold_changes, stable_share, t_statistics
 from .design import without
 from .regression import Columns, Regression
 
@@ -21,8 +21,8 @@ _NULL_CELLS = 4096
 #: One in so many of those tells the stable cells' slope, which is sought anew in every permutation.
 _STABLE_STRIDE = 8
 #: A large type's cells pass or fail together, so by their number they would vouch for each other. Only this
-#: share of the cells counts as discoveries, and so q <= 0.1 needs p <= 0.01.
-_MOST_CREDIT = 0.1
+#: share of the cells counts as discoveries, and so q <= 0.1 needs p <= 0.005.
+_MOST_CREDIT = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class Neighborhoods:
         """Test every cell's change against that of the stable cells."""
         fit, stable = self.fit, reference.slopes(self.fit.direction[None]).item()
         t = (self.products - stable * self.means) * np.sqrt(fit.precisions(self.products**2, self.squares))
-        qval = test.qvalues(t, lambda bases: t_statistics(self.some, reference, bases), _MOST_CREDIT)
+        credit = max(_MOST_CREDIT, test.least_pval / FDR)  # a small design cannot reach so low a p-value
+        qval = test.qvalues(t, lambda bases: t_statistics(self.some, reference, bases), credit)
         log2fc = log2_fold_changes(fit, self.products, self.means, stable)
         return Drivers(t / np.sqrt(t**2 + fit.df_residual), qval, log2fc)
 
