@@ -21,7 +21,7 @@ EXACT_UP_TO = 10_000
 #: The part of the true neighbours that a larger search finds, as measured on `_PILOT` queries.
 _RECALL, _PILOT = 0.975, 384
 #: Queries in one piece of work. They are neighbours, so they share the clusters that they load.
-_CHUNK = 512
+_CHUNK = 1024
 #: Entering a smaller cluster would cost more than scoring its points.
 _LEAST_CLUSTER = 128
 
