@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev
 #: The largest error in any eigenvalue's power: by default, and under `exact=True`.
 FAST, EXACT = 2e-3, 1e-8
 #: Fitted series leave rounding errors undamped, which would pile up. So later doublings are plain powers.
-_LAST_FITTED = 128
+_LAST_FITTED = 64
 
 
 def _nodes(n: int, lowest: float) -> np.ndarray:
