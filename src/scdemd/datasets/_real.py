@@ -86,6 +86,7 @@ def melanoma() -> AnnData:
     timepoint, patient = np.transpose([name.split("_")[:2] for name in sample])
     columns = {"sample": sample, "condition": condition, "timepoint": timepoint, "patient": patient}
     obs = pd.DataFrame({name: _categories(values) for name, values in columns.items()}).rename(index=str)
+    obs["timepoint"] = obs["timepoint"].cat.reorder_categories(["Pre", "Post"])
     var = pd.DataFrame(index=[f"PC{i + 1}" for i in range(x.shape[1])])
     return AnnData(x, obs=obs, var=var, obsm={"X_pca": x.copy()})
 
