@@ -166,6 +166,9 @@ def test_a_shallow_sample_lands_where_it_would_at_full_depth():
     found = projected(mixed, reference)
     assert np.abs(found / deep - 1).median(axis=1).max() < 0.15
     np.testing.assert_allclose(mixed.uns[KEY]["relative_depth"], [1, 0.3], rtol=0.2)
+    ax = scdemd.pl.samples(mixed, color="relative_depth", key=KEY, show=False)
+    [bar] = ax.child_axes
+    np.testing.assert_allclose(bar.get_ylim(), [0.3, 1], rtol=0.2)
 
 
 def test_chosen_markers_are_matched_by_name(cohort):
