@@ -20,7 +20,9 @@ def graph_of(x, k=8):
     return _graph.gaussian_kernel(_graph.nearest_neighbors(x, k, np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize(("n", "dims", "recall"), [(9, 2, 1), (3000, 20, 0.9995), (25_000, 50, 0.95)])
+@pytest.mark.parametrize(
+    ("n", "dims", "recall"), [(9, 2, 1), (3000, 20, 0.9995), (25_000, 5, 0.96), (25_000, 50, 0.96)]
+)
 def test_neighbours_against_brute_force(n, dims, recall):
     x = points(n, dims)
     found = _graph.nearest_neighbors(x, 14, np.random.default_rng(0))
@@ -29,6 +31,18 @@ def test_neighbours_against_brute_force(n, dims, recall):
     assert (found.indices[::8, :, None] == truth[:, None]).sum() / truth.size >= recall
     lengths = np.linalg.norm(x[::8, None] - x[found.indices[::8]], axis=2)
     np.testing.assert_allclose(found.distances[::8], lengths, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_exact_search_misses_nothing_in_any_shape(seed):
+    rng = np.random.default_rng(seed)
+    dims, k, n_queries = rng.choice([1, 2, 5, 40]), rng.choice([1, 14, 50]), rng.choice([5, 2500])
+    kinds, widths = rng.integers(4, size=6000), 10 ** rng.uniform(-1.5, 0.5, (4, dims))
+    x = (rng.normal(0, 3, (4, dims))[kinds] + rng.normal(0, widths[kinds])).astype(np.float32)
+    x, queries = x[n_queries:], x[:n_queries]
+    truth = NearestNeighbors().fit(x.astype(float)).kneighbors(queries, k)[0]
+    found = _graph.nearest_in(x, queries, k, rng).indices
+    np.testing.assert_allclose(np.linalg.norm(queries[:, None] - x[found], axis=2), truth, 1e-3, 1e-3)
 
 
 def test_gaussian_kernel_is_its_formula():

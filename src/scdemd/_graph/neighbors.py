@@ -1,7 +1,9 @@
 """Nearest neighbours through k-means clusters and blocked matrix products.
 
-A query enters every cluster that could hold a nearer point, which is exact. On large data it also skips
-those whose centre is much further than its own cluster's; a pilot finds how much, for a set recall.
+Two points are at least as far apart as they are along the line between their clusters' centres, so a query
+scores only those within its radius along that line, which is exact. In many dimensions the way to a neighbour
+has little slant toward any one line. So on large data the search stops short; a pilot finds where, for a set
+recall.
 """
 
 from __future__ import annotations
@@ -11,15 +13,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._parallel import over_rows, ranges, thread_map
+from .._parallel import over_rows, thread_map
 from .copies import Copies
 from .kmeans import Clusters, closest, kmeans
-from .scan import FAR, STRIDE, clearances, pack, scan
+from .panels import FAR, STRIDE, pack
+from .scan import clearances, scan
 from .simd import aligned_empty
 
 EXACT_UP_TO = 10_000
-#: The part of the true neighbours that a larger search finds, as measured on `_PILOT` queries.
-_RECALL, _PILOT = 0.975, 384
+#: The part of the true neighbours that a larger search reaches, as measured on `_PILOT` queries.
+_RECALL, _PILOT = 0.98, 384
+#: It then enters a cluster only within this share of its reach. Few points lie just behind a plane, so that
+#: loses under 1% of the neighbours, and saves half of the entries.
+_ENTRY = 0.75
+#: Clusters per root of the number of points. More would shorten the scans, but cost as much to choose from.
+_CLUSTERS = 0.7
 #: Queries in one piece of work. They are neighbours, so they share the clusters that they load.
 _CHUNK = 1024
 #: Entering a smaller cluster would cost more than scoring its points.
@@ -36,7 +44,7 @@ class Neighbors:
 
 class _Index:
     def __init__(self, x: np.ndarray, clusters: Clusters, searchable: np.ndarray) -> None:
-        self.clusters = clusters
+        self.x, self.clusters = x, clusters
         labels = clusters.labels[searchable]
         sizes = np.bincount(labels, minlength=len(clusters.centres))
         padding = -sizes % STRIDE
@@ -52,43 +60,46 @@ class _Index:
         """Return `q . centre - |centre|^2 / 2`, as clusters by queries."""
         return self.centres @ np.column_stack([queries, np.ones(len(queries), np.float32)]).T
 
-    def search(self, queries: np.ndarray, homes: np.ndarray, k: int, haste: float, chunk: int) -> Neighbors:
+    def search(self, queries: np.ndarray, homes: np.ndarray, k: int, slant: float, chunk: int) -> Neighbors:
         result = Neighbors(np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32))
-        order = _by_cluster(homes)
+        order, entry = _by_cluster(homes), _ENTRY if slant < 1 else 1.0
 
         def search_chunk(part: slice) -> None:
             rows = order[part]
             points = queries[rows]
-            clearance = clearances(self.scores(points), own := homes[rows], self.inverse_gaps, haste)
+            clearance = clearances(self.scores(points), own := homes[rows], self.inverse_gaps)
             first, nearest = np.unique(own), np.argsort(clearance.sum(axis=1))
             found, squared = (
                 aligned_empty((len(rows), k + -k % STRIDE), kind) for kind in (np.int32, np.float32)
             )
             found[:], squared[:] = 0, FAR
             layout = self.clusters.centres, self.bounds, self.members, self.packed
-            scan(points, np.append(first, nearest), len(first), clearance, *layout, k, found, squared)
+            visits = np.append(first, nearest)
+            scan(points, own, visits, len(first), clearance, layout, slant, entry, (k, found, squared))
             result.indices[rows], result.distances[rows] = found[:, :k], np.sqrt(squared[:, :k].clip(0))
 
-        thread_map(search_chunk, ranges(len(queries), chunk), progress="neighbours")
+        # A home's queries stay together unless they fill several chunks, so that they share its fronts.
+        cuts = np.arange(0, len(queries), chunk)
+        starts = np.searchsorted(homes[order], homes[order[cuts]])
+        bounds = np.union1d(np.where(cuts - starts < 2 * chunk, starts, cuts), len(queries))
+        thread_map(search_chunk, list(map(slice, bounds[:-1], bounds[1:])), progress="neighbours")
         return result
 
     def nearest(self, queries: np.ndarray, homes: np.ndarray, k: int, rng: np.random.Generator) -> Neighbors:
-        haste = 0.0
-        if len(self.clusters.labels) > EXACT_UP_TO and len(queries) > _PILOT:
+        slant = 1.0
+        if len(self.x) > EXACT_UP_TO and len(queries) > _PILOT:
             pilot = rng.choice(len(queries), _PILOT, replace=False)
-            truth, scores = (
-                self.search(queries[pilot], homes[pilot], k, 0.0, _PILOT // 4),
-                self.scores(queries[pilot]).T,
+            truth = self.search(queries[pilot], homes[pilot], k, slant, _PILOT // 4)
+            centres, own, other = (
+                self.clusters.centres,
+                homes[pilot, None],
+                self.clusters.labels[truth.indices],
             )
-            leads = scores.max(axis=1, keepdims=True) - np.take_along_axis(
-                scores, self.clusters.labels[truth.indices], 1
-            )
-            needed = np.quantile(
-                leads / np.maximum(truth.distances[:, -1:].astype(float), 1e-15) ** 2, _RECALL
-            )
+            along = np.vecdot(self.x[truth.indices] - queries[pilot, None], centres[other] - centres[own])
+            slants = along * self.inverse_gaps[own, other] / np.maximum(truth.distances[:, -1:], 1e-15)
             # Where nearly all neighbours share their query's cluster, the exact search costs no more.
-            haste = 1 / needed if needed > 0 else 0.0
-        return self.search(queries, homes, k, haste, _CHUNK)
+            slant = float(np.quantile(slants, _RECALL)) or slant
+        return self.search(queries, homes, k, slant, _CHUNK)
 
 
 def _by_cluster(labels: np.ndarray) -> np.ndarray:
@@ -97,7 +108,7 @@ def _by_cluster(labels: np.ndarray) -> np.ndarray:
 
 def search_clusters(x: np.ndarray, rng: np.random.Generator) -> Clusters:
     """Return the k-means clusters through which `x` (float32, roughly centred) is searched."""
-    return kmeans(x, max(1, min(int(len(x) ** 0.5), len(x) // _LEAST_CLUSTER)), rng)
+    return kmeans(x, max(1, min(int(_CLUSTERS * len(x) ** 0.5), len(x) // _LEAST_CLUSTER)), rng)
 
 
 def nearest_neighbors(

@@ -1,203 +1,105 @@
-"""The inner loop of the neighbour search: a chunk of queries against the clusters that matter to it."""
+"""The inner loop of the neighbour search: a chunk of queries against the points that matter to it."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from .._parallel import compiled
-from .simd import broadcast
+from .panels import FAR, STRIDE, depths_behind, enter, gather
 
-#: Points are scored this many at a time, as one panel. Clusters and results are padded to a multiple of it.
-STRIDE = 16
-#: Queries that are scored together. Their sums just fit the sixteen registers of AVX2.
-_TILE = 6
-#: The squared distance of padding, and of neighbours that are not found yet.
-FAR = 1e30
-_FLOATS, _INTS = (ir.VectorType(kind, STRIDE) for kind in (ir.FloatType(), ir.IntType(32)))
-
-
-def _data(context: Any, builder: Any, signature: Any, args: Any, at: int) -> Any:
-    return context.make_array(signature.args[at])(context, builder, args[at]).data
-
-
-def _vector_at(builder: Any, data: Any, start: Any) -> Any:
-    """Emit a pointer to the `STRIDE` elements from `start`."""
-    return builder.bitcast(builder.gep(data, [start]), ir.VectorType(data.type.pointee, STRIDE).as_pointer())
-
-
-@intrinsic
-def _score_panel(typing: Any, tile: Any, packed: Any, scores: Any, depth: Any, panel: Any, slot: Any) -> Any:
-    """Write `tile @ packed[panel]` to `scores[slot]`. BLAS would copy both sides first, for each tile."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        queries, points, out = (_data(context, builder, signature, args, at) for at in range(3))
-        depth, panel, slot = args[3:]
-        index, flags = depth.type, ("contract",)
-        totals = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(_TILE)]
-        with cgutils.for_range(builder, depth) as axis:
-            start = builder.mul(builder.add(builder.mul(panel, depth), axis.index), index(STRIDE))
-            values = builder.load(_vector_at(builder, points, start), align=4)
-            own = builder.gep(queries, [axis.index])
-            for row, total in enumerate(totals):
-                factor = broadcast(
-                    builder, builder.load(builder.gep(own, [builder.mul(depth, index(row))])), STRIDE
-                )
-                term = builder.fmul(factor, values, flags=flags)
-                builder.store(builder.fadd(builder.load(total), term, flags=flags), total)
-        for row, total in enumerate(totals):
-            start = builder.add(builder.mul(slot, index(_TILE * STRIDE)), index(row * STRIDE))
-            builder.store(builder.load(total), _vector_at(builder, out, start), align=4)
-
-    return types.void(tile, packed, scores, types.intp, types.intp, types.intp), build
-
-
-@intrinsic
-def _below(typing: Any, scores: Any, start: Any, limit: Any) -> Any:
-    """Return a bit mask of `scores.flat[start : start + STRIDE] < limit`, in one vector comparison."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = _data(context, builder, signature, args, 0)
-        values = builder.load(_vector_at(builder, data, args[1]), align=4)
-        below = builder.fcmp_ordered("<", values, broadcast(builder, args[2], STRIDE))
-        return builder.zext(builder.bitcast(below, ir.IntType(STRIDE)), ir.IntType(64))
-
-    return types.uint64(scores, types.intp, types.float32), build
-
-
-@intrinsic
-def _insert(typing: Any, squared: Any, found: Any, start: Any, stop: Any, score: Any, point: Any) -> Any:
-    """Insert `score` into the sorted `squared.flat[start:stop]`, and `point` alike. It takes no branch."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        arrays = [_data(context, builder, signature, args, at) for at in range(2)]
-        new = [broadcast(builder, value, STRIDE) for value in args[4:]]
-        before = [cgutils.alloca_once_value(builder, value) for value in new]
-        one_down = _INTS(list(range(STRIDE - 1, 2 * STRIDE - 1)))
-        with cgutils.for_range_slice(builder, args[2], args[3], args[2].type(STRIDE)) as (at, _):
-            places = [_vector_at(builder, data, at) for data in arrays]
-            old = [builder.load(place, align=4) for place in places]
-            moved = [builder.shuffle_vector(builder.load(before[i]), old[i], one_down) for i in range(2)]
-            gives_way, follows = (builder.fcmp_ordered(">", own[0], new[0]) for own in (old, moved))
-            for i in range(2):
-                value = builder.select(gives_way, builder.select(follows, moved[i], new[i]), old[i])
-                builder.store(value, places[i], align=4)
-                builder.store(old[i], before[i])
-
-    return types.void(squared, found, types.intp, types.intp, types.float32, types.int32), build
+#: So many queries of one home repay a copy of the cluster's front, the points nearest to that home.
+_WORTH_A_FRONT = 12
+#: A front is sorted by depth into so many levels.
+_LEVELS = 32
 
 
 @compiled
-def pack(
-    first: int,
-    last: int,
-    x: np.ndarray,
-    centres: np.ndarray,
-    bounds: np.ndarray,
-    members: np.ndarray,
-    packed: np.ndarray,
-) -> None:
-    """Lay out each cluster as panels whose product with `(q, 1, |q|^2)` is the squared distances.
-
-    Coordinates are relative to the cluster's centre, which keeps float32 exact enough in tight clusters.
-    """
-    d = x.shape[1]
-    for at in range(first, last):
-        for place in range(bounds[at], bounds[at + 1]):
-            panel, column, point = packed[place // STRIDE], place % STRIDE, members[place]
-            norm = np.float32(0 if point >= 0 else 2 * FAR)
-            for axis in range(d):
-                value = x[point, axis] - centres[at, axis] if point >= 0 else np.float32(0)
-                panel[axis, column] = -2 * value
-                norm += value * value
-            panel[d, column], panel[d + 1, column] = norm, 1
+def _by_level(depths: np.ndarray, deepest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Turn depths into levels. Return the places of those up to `deepest` by level, and each level's end."""
+    kept, ends = np.empty(len(depths), np.uint32), np.zeros(_LEVELS + 1, np.uint32)
+    n_kept, scale = 0, np.float32((_LEVELS - 0.5) / deepest)
+    for at in range(len(depths)):
+        depths[at] = max(depths[at] * scale, np.float32(0))
+    for at in range(len(depths)):
+        kept[np.uint32(n_kept)] = at
+        n_kept += depths[at] < _LEVELS
+    for at in range(n_kept):
+        ends[np.uint32(depths[kept[at]]) + 1] += 1
+    for level in range(_LEVELS):
+        ends[level + 1] += ends[level]
+    order = np.empty(n_kept, np.int64)
+    for at in range(n_kept):
+        own = np.uint32(depths[kept[at]])
+        order[ends[own]] = kept[at]
+        ends[own] += 1
+    return order, ends
 
 
 @compiled
 def scan(
     queries: np.ndarray,
+    homes: np.ndarray,
     visits: np.ndarray,
     n_homes: int,
     clearance: np.ndarray,
-    centres: np.ndarray,
-    bounds: np.ndarray,
-    members: np.ndarray,
-    packed: np.ndarray,
-    k: int,
-    found: np.ndarray,
-    squared: np.ndarray,
+    index: tuple[np.ndarray, ...],
+    slant: float,
+    entry: float,
+    nearest: tuple[int, np.ndarray, np.ndarray],
 ) -> None:
-    """Keep each query's nearest points, sorted, in `found` and `squared`. The first `k` are right.
+    """Keep each query's nearest points, sorted, in `nearest = (k, found, squared)`. The first `k` are right.
 
-    A query enters a cluster while its `k`-th squared distance exceeds `clearance[cluster, query]`. The
-    first `n_homes` visits are only for the queries at home there, so that their radius is tight early.
+    A query reaches `slant` times its `k`-th distance along the line from its home's centre to another. It
+    enters if the plane between them, at `clearance[cluster, query]`, lies within the share `entry` of that.
+    The first `n_homes` visits are only for the queries at home there, so that their reach is short early.
     """
-    (n, d), width, widest = queries.shape, found.shape[1], 0
+    (centres, bounds, members, packed), k, squared, n, most = index, nearest[0], nearest[2], len(queries), 0
     for at in visits:
-        widest = max(widest, (bounds[at + 1] - bounds[at]) // STRIDE)
-    tile, scores = np.ones((_TILE, d + 2), np.float32), np.empty((widest, _TILE, STRIDE), np.float32)
-    radius, active = np.full(n, np.float32(FAR)), np.empty(n, np.int64)
-    hits, least = np.empty(widest, np.int64), np.empty(STRIDE, np.float32)
+        most = max(most, bounds[at + 1] - bounds[at])
+    front = np.empty((most // STRIDE, packed.shape[1], STRIDE), np.float32), np.empty(most, np.int32)
+    reach, depths = np.full(n, np.float32(FAR)), np.empty(max(n, most), np.float32)
+    active, others, widths = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
     for turn, at in enumerate(visits):
         n_active, centre, own, at_home = 0, centres[at], clearance[at], turn < n_homes
         for query in range(n):
-            n_active += (own[query] < radius[query]) & ((own[query] < 0) == at_home)
+            n_active += (own[query] < np.float32(entry) * reach[query]) & ((own[query] < 0) == at_home)
         if n_active == 0:
             continue
-        n_active = 0
+        n_active = first = n_others = 0
         for query in range(n):
             active[n_active] = query
-            n_active += (own[query] < radius[query]) & ((own[query] < 0) == at_home)
-        start, n_panels = bounds[at] // STRIDE, (bounds[at + 1] - bounds[at]) // STRIDE
-        for first in range(0, n_active, _TILE):
-            height = min(_TILE, n_active - first)
-            for row in range(height):
-                point, shifted, norm = queries[active[first + row]], tile[row], np.float32(0)
-                for axis in range(d):
-                    shifted[axis] = point[axis] - centre[axis]
-                    norm += shifted[axis] * shifted[axis]
-                shifted[d + 1] = norm
-            for slot in range(n_panels):
-                _score_panel(tile, packed, scores, d + 2, start + slot, slot)
-            for row in range(height):
-                query, n_hits = active[first + row], 0
-                if at_home and k <= STRIDE:
-                    # Each place in the panels has its nearest point, so `k` lie within the furthest of those.
-                    least[:] = FAR
-                    for slot in range(n_panels):
-                        for column in range(STRIDE):
-                            least[column] = min(least[column], scores[slot, row, column])
-                    radius[query] = np.nextafter(least.max(), np.float32(FAR))
-                # Few panels hold a nearer point. Listing them first takes no branch.
-                for slot in range(n_panels):
-                    hits[n_hits] = slot
-                    n_hits += _below(scores, (slot * _TILE + row) * STRIDE, radius[query]) != 0
-                for hit in range(n_hits):
-                    slot = hits[hit]
-                    mask = _below(
-                        scores, (slot * _TILE + row) * STRIDE, min(radius[query], squared[query, k - 1])
-                    )
-                    while mask:
-                        place = np.int64(trailing_zeros(mask))
-                        mask &= mask - np.uint64(1)
-                        score, other = scores[slot, row, place], members[(start + slot) * STRIDE + place]
-                        _insert(squared, found, query * width, (query + 1) * width, score, other)
-                radius[query] = squared[query, k - 1]
+            n_active += (own[query] < np.float32(entry) * reach[query]) & ((own[query] < 0) == at_home)
+        start, stop = bounds[at], bounds[at + 1]
+        cluster = packed[start // STRIDE : stop // STRIDE], members[start:stop]
+        while first < n_active:
+            home, last, deepest = homes[active[first]], first, np.float32(0)
+            while last < n_active and homes[active[last]] == home:
+                deepest, last = max(deepest, reach[active[last]] - own[active[last]]), last + 1
+            run, first = active[first:last], last
+            if at_home or len(run) < _WORTH_A_FRONT:
+                for query in run:
+                    others[n_others], n_others = query, n_others + 1
+                continue
+            depths_behind(cluster[0], centre, centres[home], depths)
+            order, ends = _by_level(depths[: stop - start], deepest)
+            gather(cluster, order, front)
+            for place, query in enumerate(run):
+                depths[place] = reach[query] - own[query]
+            order, _ = _by_level(depths[: len(run)], deepest)
+            for place, rank in enumerate(order):
+                order[place], widths[place] = run[rank], (ends[int(depths[rank])] + STRIDE - 1) // STRIDE
+            enter(queries, order, widths, centre, front, nearest)
+        widths[:n_others] = len(cluster[0])
+        enter(queries, others[:n_others], widths, centre, cluster, nearest)
+        for query in active[:n_active]:
+            reach[query] = np.float32(slant) * np.sqrt(max(squared[query, k - 1], np.float32(0)))
 
 
 @compiled
-def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, haste: float) -> np.ndarray:
-    """Turn `scores[cluster, query] = q . centre - |centre|^2 / 2` into the squared radius needed to enter.
+def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray) -> np.ndarray:
+    """Turn `scores[cluster, query] = q . centre - |centre|^2 / 2` into distances from planes.
 
-    No point of a cluster lies nearer than the plane between it and the query's home, so a `haste` of 0
-    makes the search exact. Else the radius must also exceed the lead of the home's score, times `haste`.
-    The home itself gets -1.
+    Each plane lies halfway between the cluster's centre and that of the query's home, which itself gets -1.
     """
     best = np.empty(len(homes), np.float32)
     for query, home in enumerate(homes):
@@ -205,9 +107,7 @@ def clearances(scores: np.ndarray, homes: np.ndarray, inverse_gaps: np.ndarray, 
     for at in range(len(scores)):
         own, gaps = scores[at], inverse_gaps[at]
         for query in range(len(own)):
-            lead = max(best[query] - own[query], np.float32(0))
-            plane = lead * gaps[np.uint32(homes[query])]
-            own[query] = min(max(plane * plane, lead * np.float32(haste)), np.float32(FAR / 10))
+            own[query] = max(best[query] - own[query], np.float32(0)) * gaps[np.uint32(homes[query])]
     for query, home in enumerate(homes):
         scores[home, query] = -1
     return scores
