@@ -32,10 +32,14 @@ _LEAST_FINE = 5
 #: The part of the distance that may lie within groups once the diffusion leaves the cells. About a tenth of
 #: it stays as error after the detail factor. Small cohorts can afford half.
 _POOLING_LOSS = 0.1
+#: The noise of samples with fewer cells than this dwarfs that error, so they may lose so many times more.
+_NOISY_SIZE, _NOISY_LOSS = 256, 1.5
 #: Cells times samples that make a small cohort, whose doublings take hundredths of a second.
 _SMALL_COHORT = 2**20
 #: Detail within groups is taken to fade at least this fast from band to band, so that its sum is finite.
 _SLOWEST_FADING = 0.7
+#: Two bands after the switch it fades at least this fast, as in real cohorts.
+_LATE_FADING = 0.5
 #: The last fine band stands for at most this many times its own size.
 _MOST_DETAIL = 2
 
@@ -65,7 +69,8 @@ def _from_last_on(losses: Sequence[float]) -> float:
 def _detail_factor(scales: Scales, on_cells: Sequence[float], on_groups: Sequence[float]) -> float:
     """Return the factor by which the last fine band makes up for what the groups lose, from both norms."""
     losses = [true - pooled for true, pooled in zip(on_cells[scales.fine :], on_groups, strict=False)]
-    lost = sum(losses) if len(on_cells) > scales.top else sum(losses[:-1]) + _from_last_on(losses)
+    fading = np.clip(losses[-1] / max(losses[-2], 1e-20), 0, _LATE_FADING)
+    lost = sum(losses) + losses[-1] * np.sum(fading ** np.arange(1, scales.top + 2 - len(on_cells)))
     return 1 + float(np.clip(lost / max(on_cells[scales.fine - 1], 1e-20), 0, _MOST_DETAIL))
 
 
@@ -82,6 +87,8 @@ def run_pilot(
         int(_PAIRS * operator.batch_size),
     )
     least, allowed, weights = _LEAST_FINE + is_small, _POOLING_LOSS / (1 + is_small), scales.weights
+    if not is_small and np.median(np.diff(measures.indptr)) < _NOISY_SIZE:
+        allowed *= _NOISY_LOSS
     mixing, walkers = _mixing(measures, n_pairs, operator.batch_size, rng), Walkers(operator.walk, hierarchy)
     bands, spreads, norms, losses = scales.of_doublings(operator.bands(measures, mixing=mixing)), [], [], []
     for fine, band in enumerate(bands):
