@@ -200,13 +200,15 @@ def test_properties(seed):
     np.testing.assert_allclose(demd(adata, exact=True, debias=False), exact, rtol=1e-3)
 
 
-def test_nearest_samples_without_all_pairs():
+@pytest.mark.parametrize(("all_pairs_up_to", "recall"), [(0, 0.9), (600, 1)])
+def test_nearest_samples_without_all_pairs(monkeypatch, all_pairs_up_to, recall):
+    monkeypatch.setattr("scdemd._diffusion.nearest.ALL_PAIRS_UP_TO", all_pairs_up_to)
     adata = scdemd.datasets.simulated_cohort(12_000, 600, n_pcs=10, size_spread=0)
     scdemd.tl.diffusion_emd(adata, "sample", pairwise=False)
     found, embedding = scdemd.get.nearest_samples(adata), scdemd.get.embedding(adata)
     truth = cdist(embedding[:60], embedding, "cityblock")
     columns = embedding.index.get_indexer(found["neighbor"]).reshape(600, 10)[:60]
-    assert (columns[:, :, None] == np.argsort(truth)[:, None, 1:11]).sum() / 600 >= 0.9
+    assert (columns[:, :, None] == np.argsort(truth)[:, None, 1:11]).sum() / 600 >= recall
     np.testing.assert_allclose(
         found["distance"][:600], np.take_along_axis(truth, columns, 1).ravel(), rtol=1e-4
     )

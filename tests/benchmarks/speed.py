@@ -107,7 +107,7 @@ def peers():
 def scaling():
     """From PCA to distances, against scanpy's neighbour search alone. Draws the figure of the docs."""
     rows = []
-    for size in ((5000, 20), (100_000, 200), (1_000_000, 200), (2_000_000, 1000)):
+    for size in ((5000, 20), (30_000, 50), (200_000, 100), (1_000_000, 200)):
         rows.append({"cells": size[0], "samples": size[1], **alone(ours, *size), **alone(scanpys, *size)})
         yield rows[-1]
     table = pd.DataFrame(rows)

@@ -12,7 +12,7 @@ from .._parallel import compiled, over_rows, ranges, thread_map
 from . import transposed
 from .fine import Fine, from_samples
 from .measures import canonical_order, mass_per_group, noise_draw
-from .shares import Probes, as_shares, pooled_measure
+from .shares import PROBE_DOUBLINGS, Probes, as_shares, pooled_measure
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,7 +67,7 @@ def _add_coarse(operator: Diffusion, model: Model, coarse: Coarse, signal: Fine,
             (fine.groups, gains, columns.index[own], columns.factor[own], fine.columns[:, own])
             for fine in (signal, noise)
         ]
-    for t in np.unique(model.probe_steps[model.probe_steps > lag]):
+    for t in np.unique(model.probe_steps[model.probe_steps > max(lag, 2**PROBE_DOUBLINGS)]):
         own = slice(*np.searchsorted(model.probe_steps, [t, t + 1]))
         rows = operator.walk.position[model.probe_cells[own]]
         groups = coarse.group_of[rows]

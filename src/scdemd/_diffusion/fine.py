@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._parallel import block_iter, ranges
+from .shares import PROBE_DOUBLINGS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -56,7 +57,8 @@ def _diffuse(shared: tuple[Diffusion, Model], batch: _Batch) -> Fine:
     bounds = np.searchsorted(np.arange(columns.bands[scales.n_fine])[batch.columns], columns.bands)
     out = Fine.zeros(model, batch.measures.shape[0], probes=is_signal, n_columns=len(index))
     probe_rows = operator.walk.position[model.probe_cells]
-    last = max(scales.fine, int(np.log2(model.probe_steps.max())) * (is_signal and model.coarse is None))
+    for_probes = int(np.log2(model.probe_steps.max())) if model.coarse is None else PROBE_DOUBLINGS
+    last = max(scales.fine, for_probes * is_signal)
 
     def keep(at: int, band: Band) -> None:
         own = slice(*bounds[at : at + 2])

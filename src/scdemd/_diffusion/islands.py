@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 #: A walk stays on an island for at least this many steps, and this part of the time it takes to cross the
 #: graph. The second keeps a long, thin manifold whole. An island counts in full from twice that time.
 _LEAST_STAY, _PART_OF_CROSSING = 256, 1 / 8
-#: An island starts to count, and counts in full, when this part of its mass would have to change hands for
-#: all samples to hold the same. Ordinary cell types reach 0.1 to 0.4, and one patient's tumour nearly 1.
-_PRIVATE = 0.5, 0.7
+#: The privacy at which an island starts to count, and counts in full. Ordinary cell types reach 0.1 to 0.4,
+#: a stretch of a manifold that holds a third of the samples 0.67, and one sample's tumour 1.
+_PRIVATE = 0.67, 0.8
 #: Likewise for the part of all mass that lies on private islands. Less is the frayed edge of a manifold.
 _MASS = 0.03, 0.06
 #: Each island takes two columns of the embedding. Only the heaviest are kept.
@@ -63,12 +63,12 @@ class Islands:
 
 
 def _privacy(mass: sparse.csc_array, n_cells: np.ndarray) -> np.ndarray:
-    """Return each column's total variation distance from equal parts, beyond what chance gives its cells."""
+    """Return each column's total variation distance from equal parts: 0 if by chance, 1 if in one sample."""
     parts = mass.data / np.repeat(mass.sum(axis=0), np.diff(mass.indptr))
     excess = sparse.csc_array(((parts - 1 / mass.shape[0]).clip(0), mass.indices, mass.indptr), mass.shape)
     # Cells that are dealt at random miss this part of the samples.
     missed = np.exp(-n_cells.clip(1) / mass.shape[0])
-    return (excess.sum(axis=0) - missed) / (1 - missed)
+    return (excess.sum(axis=0) - missed) / (1 - missed) / max(1 - 1 / mass.shape[0], 0.5)
 
 
 def _tree_columns(centres: np.ndarray, size: float, alpha: float) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""Each sample's nearest samples in L1, without computing all pairs.
+"""Each sample's nearest samples in L1.
 
-After a signed square root, squared Euclidean distance is close to L1 distance. Candidates come from
-a search among the leading principal components of that, and only they are measured in full.
+After a signed square root, squared Euclidean distance is close to L1 distance. Where all pairs are too many,
+candidates come from a search among the leading principal components of that, and only they are measured.
 """
 
 from __future__ import annotations
@@ -11,10 +11,14 @@ from scipy import linalg
 
 from .._graph import Neighbors, nearest_in
 from .._parallel import compiled, ranges, thread_iter, thread_map
+from .embedding import Embedding
+from .pairs import distances
 
+#: All pairs of so many samples take less time than their embedding did, and 0.8 GB.
+ALL_PAIRS_UP_TO = 10_000
 #: Principal components, and the samples that they are fitted on: ten for each.
 _COMPONENTS, _TRAINING = 64, 640
-#: Candidates per sample, and more per neighbour asked for. They hold about 95% of the true nearest.
+#: Candidates per sample, and more per neighbour asked for. They hold most of the true nearest.
 _CANDIDATES, _PER_NEIGHBOR = 90, 5
 #: Columns in one piece of work.
 _SPAN = 128
@@ -63,8 +67,9 @@ def _candidates(signal: np.ndarray, count: int, rng: np.random.Generator) -> np.
 def search_embedding(signal: np.ndarray, k: int) -> Neighbors:
     """Return each row's `k` nearest other rows, or as many as there are."""
     n, count = len(signal), _CANDIDATES + _PER_NEIGHBOR * k
-    if n <= count:
-        others = np.tile(np.arange(n, dtype=np.int32), (n, 1))
+    if n <= max(count, ALL_PAIRS_UP_TO):
+        rows = Embedding(signal, None, np.zeros(0))
+        others = np.array([np.argsort(row)[: k + 1].copy() for row in distances(rows, rows, np.zeros(0))])
     else:
         others = _candidates(signal, count, np.random.default_rng(0))
     # A slab of columns stays in the cache, and so do the candidates that consecutive rows share.

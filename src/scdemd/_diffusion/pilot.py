@@ -14,6 +14,7 @@ import numpy as np
 
 from .coarse import Coarse, coarse_operator
 from .measures import canonical_order
+from .shares import PROBE_DOUBLINGS
 from .walkers import Walkers
 
 if TYPE_CHECKING:
@@ -27,15 +28,10 @@ if TYPE_CHECKING:
 
 #: The part of the batch that holds pairs.
 _PAIRS = 3 / 8
-#: Doublings on the cells. Five reach the second probes; small cohorts can afford a sixth.
-_LEAST_FINE = 5
-#: The part of the distance that may lie within groups once the diffusion leaves the cells. About a tenth of
-#: it stays as error after the detail factor. Small cohorts can afford half.
-_POOLING_LOSS = 0.1
-#: The noise of samples with fewer cells than this dwarfs that error, so they may lose so many times more.
-_NOISY_SIZE, _NOISY_LOSS = 256, 1.5
 #: Cells times samples that make a small cohort, whose doublings take hundredths of a second.
 _SMALL_COHORT = 2**20
+#: The noise of samples with fewer cells than this dwarfs the error of pooling.
+_NOISY_SIZE = 256
 #: Detail within groups is taken to fade at least this fast from band to band, so that its sum is finite.
 _SLOWEST_FADING = 0.7
 #: Two bands after the switch it fades at least this fast, as in real cohorts.
@@ -61,6 +57,18 @@ def _mixing(measures: sparse.csr_array, n_pairs: int, size: int, rng: np.random.
     return (drawn - drawn.mean(axis=0))[np.argsort(canonical_order(measures))].T
 
 
+def _allowance(measures: sparse.csr_array) -> tuple[int, float]:
+    """Return the fewest doublings on the cells, and the part of the distance that groups may then hide.
+
+    About a tenth of that part stays as error after the detail factor.
+    """
+    if np.prod(measures.shape, dtype=float) <= _SMALL_COHORT:
+        return 6, 0.05
+    if np.median(np.diff(measures.indptr)) < _NOISY_SIZE:
+        return PROBE_DOUBLINGS, 0.15  # as far as the probes, so that the diffusion can start from the columns
+    return 3, 0.1
+
+
 def _from_last_on(losses: Sequence[float]) -> float:
     """Return the last loss plus all later ones: detail within groups fades about geometrically."""
     return losses[-1] / (1 - np.clip(losses[-1] / max(losses[-2], 1e-20), 0, _SLOWEST_FADING))
@@ -82,13 +90,11 @@ def run_pilot(
     rng: np.random.Generator,
 ) -> Pilot:
     """Lower `scales.fine` from the top to where pooling loses little. `measures` are over rows."""
-    is_small, n_pairs = (
-        np.prod(measures.shape, dtype=float) <= _SMALL_COHORT,
+    (least, allowed), n_pairs, weights = (
+        _allowance(measures),
         int(_PAIRS * operator.batch_size),
+        scales.weights,
     )
-    least, allowed, weights = _LEAST_FINE + is_small, _POOLING_LOSS / (1 + is_small), scales.weights
-    if not is_small and np.median(np.diff(measures.indptr)) < _NOISY_SIZE:
-        allowed *= _NOISY_LOSS
     mixing, walkers = _mixing(measures, n_pairs, operator.batch_size, rng), Walkers(operator.walk, hierarchy)
     bands, spreads, norms, losses = scales.of_doublings(operator.bands(measures, mixing=mixing)), [], [], []
     for fine, band in enumerate(bands):

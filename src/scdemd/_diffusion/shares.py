@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 #: Probes per number of steps, each a power of two. A population of 0.5% of the cells gets a dozen in all.
 #: Wide neighbourhoods overlap more, so they need fewer.
 PROBES = {8: 1024, 32: 1024, 128: 512}
+#: Samples diffuse on the cells for at least so many doublings. Only the widest probes can do with groups.
+PROBE_DOUBLINGS = 5
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from scipy import sparse
 from .._parallel import block_iter, ranges
 from .fine import Fine
 from .pairs import l1
+from .shares import PROBE_DOUBLINGS
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +33,7 @@ _WASTE = 1.4
 
 def pays(model: Model, measures: sparse.csr_array, n_draws: int) -> bool:
     """Tell whether this way is the faster, even if mass should spread over the whole graph."""
-    if model.coarse is None or measures.nnz > 2 * measures.shape[1]:
+    if model.coarse is None or model.scales.fine < PROBE_DOUBLINGS or measures.nnz > 2 * measures.shape[1]:
         return False
     cells = np.unique(model.columns.index[: model.columns.bands[model.scales.n_fine]])
     n_sources = len(cells) + len(model.coarse.groups) + len(model.probe_cells) / 2

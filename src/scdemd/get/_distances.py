@@ -74,7 +74,7 @@ def nearest_samples(adata: AnnData, k: int = 10, *, key: str = "diffusion_emd") 
     """Return each sample's nearest samples.
 
     After `pairwise=False` this searches the embedding, so the distances have no size correction,
-    and among thousands of samples a few of the true nearest can be missed.
+    and among more than 10,000 samples the search is approximate.
 
     Parameters
     ----------
