@@ -136,6 +136,11 @@ def test_private_tumours_keep_their_subtypes(n_strays):
     np.testing.assert_allclose(scdemd.get.distances(query, key="projected_samples"), plain[:1], atol=1e-3)
 
 
+def test_a_stretch_of_a_roll_is_no_private_island():
+    scdemd.tl.diffusion_emd(adata := scdemd.datasets.swiss_roll(), "sample", debias=False)
+    assert _store.load_model(adata.uns["diffusion_emd"]).islands is None
+
+
 def test_small_samples_are_not_everyones_neighbours():
     rng, sizes = np.random.default_rng(0), np.tile([12, 80, 80, 80, 80], 24)
     sample = np.repeat(np.arange(120), sizes)

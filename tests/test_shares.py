@@ -6,6 +6,7 @@ import anndata as ad
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.neighbors import kneighbors_graph
 
 import scdemd
 from scdemd import _diffusion, _store
@@ -48,6 +49,17 @@ def test_shares_are_the_diffused_mass_over_the_pooled_mass(cohort, options, tole
     operator = _diffusion.Diffusion.on(sparse.csr_array(cohort.obsp["diffusion_emd_connectivities"]), 1)
     alone = _diffusion.shares(operator, sparse.csr_array(measures), probes.cells, probes.steps)
     assert np.abs(alone - truth).mean() <= 0.01
+
+
+def test_shares_stay_right_where_the_distances_leave_the_cells_early():
+    adata = scdemd.datasets.simulated_cohort(18_000, 60, n_pcs=20, size_spread=0)
+    adata.obsp["fast"] = kneighbors_graph(adata.obsm["X_pca"], 15)
+    scdemd.tl.diffusion_emd(adata, "sample", neighbors_key="fast")
+    assert 2 ** _store.load_model(adata.uns["diffusion_emd"]).scales.fine < 32
+    (probes, found), graph = stored(adata), adata.obsp["diffusion_emd_connectivities"]
+    measures, early = sample_measures(adata), probes.steps == 32
+    mass = diffused(graph, np.vstack([measures[:4], measures.mean(axis=0)]), 32)[:, probes.cells[early]]
+    np.testing.assert_allclose(found[:4, early], mass[:4] / mass[4], atol=0.03)
 
 
 def test_a_small_separate_population_has_probes_of_its_own_at_every_scale():

@@ -133,25 +133,29 @@ def threads():
 
 
 def nearest():
-    """The 10 nearest among 10,000 samples of 50 cells, against all pairs of the embedding."""
+    """The 10 nearest among thousands of samples of 50 cells, against all pairs of the embedding."""
     from scdemd._diffusion import Embedding, distances
     from scdemd._parallel import threads
     from scdemd._stats import nearest_by_row
 
     get.nearest_samples(tl.diffusion_emd(simulated_cohort(12_000, 600), "sample", pairwise=False, copy=True))
-    adata = simulated_cohort(500_000, 10_000, size_spread=0, rng=7)
-    embedding = timed(tl.diffusion_emd, adata, "sample", pairwise=False)[0]
-    (search, found), result = timed(get.nearest_samples, adata), adata.uns["diffusion_emd"]
-    rows = Embedding(result["embedding"], None, result["origin"])
-    with threads():
-        every_pair, truth = timed(lambda: nearest_by_row(distances(rows, rows, None), 10).indices)
-    hits = found["neighbor"].to_numpy().reshape(-1, 10, 1) == result["samples"][truth][:, None]
-    yield {
-        "embedding": embedding,
-        "search": search,
-        "all pairs": every_pair,
-        "recall": hits.sum() / truth.size,
-    }
+    for n in (10_000, 15_000):
+        adata = simulated_cohort(50 * n, n, size_spread=0, rng=7)
+        embedding = timed(tl.diffusion_emd, adata, "sample", pairwise=False)[0]
+        (search, found), result = timed(get.nearest_samples, adata), adata.uns["diffusion_emd"]
+        rows = Embedding(result["embedding"], None, result["origin"])
+        with threads():
+            every_pair, truth = timed(
+                lambda rows: nearest_by_row(distances(rows, rows, None), 10).indices, rows
+            )
+        hits = found["neighbor"].to_numpy().reshape(-1, 10, 1) == result["samples"][truth][:, None]
+        yield {
+            "samples": n,
+            "embedding": embedding,
+            "search": search,
+            "all pairs": every_pair,
+            "recall": hits.sum() / truth.size,
+        }
 
 
 def calls():
