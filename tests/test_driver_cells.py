@@ -143,6 +143,18 @@ def test_groups_choose_the_sign_and_the_samples(depleted):
     assert (depleted.uns["a"]["n_samples"], depleted.uns["a"]["n_left_out"]) == (24, 6)
 
 
+def test_a_sample_of_one_cell_leaves_the_scores_as_they_are(depleted):
+    scdemd.tl.driver_cells(depleted, "cut", n_permutations=19)
+    obs = depleted.obs
+    before = obs["driver_cells_score"].copy()
+    obs.loc[(obs["cut"] & (obs["kind"] == 0)).idxmax(), "sample"] = 30
+    with pytest.warns(UserWarning, match="tiny"):
+        scdemd.tl.diffusion_emd(depleted, "sample")
+    scdemd.tl.driver_cells(depleted, "cut", n_permutations=19)
+    change = (depleted.obs["driver_cells_score"] - before)[obs["kind"] == 0]
+    assert change.abs().max() < 0.05
+
+
 def test_masked_cells_get_no_score(depleted):
     scdemd.tl.diffusion_emd(depleted, "sample", mask_obs=depleted.obs["kind"] != 4)
     scdemd.tl.driver_cells(depleted, "cut")

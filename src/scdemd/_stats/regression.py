@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 #: Units below this share of the median cell count weigh less, so that their noise drowns nothing.
 _FULL_WEIGHT = 0.5
+#: Below this weight it falls with the square of the count: the noise of a few cells all lands in a few
+#: columns, where a weight in proportion would leave it as large as that of all other units together.
+_SLIGHT_WEIGHT = 0.1
 #: The p-value at which scatter counts as going with the variable.
 _UNEQUAL = 0.05
 #: Rounds in which the weights settle. More would let a trend favour one of two distant groups ever more.
@@ -40,7 +43,8 @@ class Regression:
     @classmethod
     def by_counts(cls, design: Design, counts: np.ndarray) -> Regression:
         """Weight all units alike, but for those with few cells."""
-        return cls(design, np.minimum(counts / (_FULL_WEIGHT * np.median(counts[counts > 0])), 1))
+        weights = np.minimum(counts / (_FULL_WEIGHT * np.median(counts[counts > 0])), 1)
+        return cls(design, weights * np.minimum(weights / _SLIGHT_WEIGHT, 1))
 
     @classmethod
     def by_scatter(cls, design: Design, values: np.ndarray, counts: np.ndarray) -> Regression:
